@@ -9,7 +9,7 @@ use ukl_build::app::{self, Choices, Found};
 use ukl_build::{App, Bundle};
 use ukl_host::Cache;
 use ukl_host::tools::{self, Tool};
-use ukl_manifest::{Build, Cargo, KernelOption, KernelProfile, Mode, Origin, Run, Source};
+use ukl_manifest::{Build, Cargo, KernelOption, KernelProfile, Mode, Origin, Source};
 
 use crate::{Global, Ui, report};
 
@@ -190,17 +190,14 @@ impl Target {
 
     /// Whether it is from a container image.
     pub fn is_image(&self) -> bool {
-        match &self.found {
-            Found::App(app) => app.finished.as_ref().is_some_and(|it| it.layer.is_some()),
-            Found::Bundle(bundle) => bundle.layer().is_some(),
-        }
+        self.defaults().is_image
     }
 
     /// Its defaults for `run`.
-    pub fn run_defaults(&self) -> &Run {
+    pub fn defaults(&self) -> ukl_bundle::Defaults {
         match &self.found {
-            Found::App(app) => &app.manifest.run,
-            Found::Bundle(bundle) => &bundle.run,
+            Found::App(app) => app.defaults(),
+            Found::Bundle(bundle) => bundle.defaults(),
         }
     }
 

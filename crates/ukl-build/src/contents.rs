@@ -1,13 +1,14 @@
 //! What goes into a bundle.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
+use ukl_bundle::Defaults;
 use ukl_host::tools;
-use ukl_manifest::{CaRoots, Feature, GuestPath, Kernel, Run};
+use ukl_manifest::{CaRoots, Feature, GuestPath, Kernel};
 
-use crate::{App, Launch, Program};
+use crate::{App, Program};
 
 /// Where Debian, Fedora and openSUSE keep their certificates. The guest uses the first.
 const CA_ROOTS: [&str; 3] = [
@@ -29,35 +30,48 @@ pub struct Contents {
     pub layer: Option<PathBuf>,
     /// Other files, by their path in the guest.
     pub files: BTreeMap<GuestPath, PathBuf>,
-    /// How the application starts, if not by its own path.
-    pub launch: Launch,
-    /// Defaults for running it.
-    pub run: Run,
+    /// The application's own settings for running it.
+    pub defaults: Defaults,
+    /// What a specialised kernel must have, whatever the application's calls show.
+    pub features: BTreeSet<Feature>,
 }
 
 impl App {
+    /// The application's own settings for running it.
+    pub fn defaults(&self) -> Defaults {
+        let image = self.prebuilt.as_ref().and_then(|prebuilt| prebuilt.image.clone());
+        let mut defaults = Defaults::merge(self.manifest.run.clone(), image);
+        if self.manifest.ca_roots != CaRoots::Host(false) {
+            defaults.run.env.entry("SSL_CERT_FILE".into()).or_insert(CA_ROOTS[0].into());
+        }
+        defaults
+    }
+
     /// What goes into this application's bundle.
     pub fn contents(&self, program: Program) -> Result<Contents> {
-        let (manifest, finished) = (&self.manifest, self.finished.clone().unwrap_or_default());
-        let (mut kernel, mut run, mut files) =
-            (manifest.kernel.clone(), manifest.run.clone(), vec![]);
+        let manifest = &self.manifest;
+        let prebuilt = self.prebuilt.clone().unwrap_or_default();
+        let defaults = self.defaults();
+        let run = &defaults.run;
+        let mut files = Vec::new();
 
         let shell = (run.startup.len() + run.beside.len() > 0).then_some("/bin/sh");
-        let has_shell = finished.layer.is_some();
+        let has_shell = defaults.is_image;
         for name in manifest.programs.iter().map(String::as_str).chain(shell.filter(|_| !has_shell))
         {
-            files.extend(tools::program_files(name)?);
+            files.extend(
+                ukl_image::program_files(name)?.into_iter().map(|file| (file.host, file.guest)),
+            );
         }
-        kernel.keep.extend((has_shell || !files.is_empty()).then_some(Feature::Neighbours));
-        kernel.keep.extend((!run.volumes.is_empty()).then_some(Feature::Volumes));
-        kernel
-            .keep
-            .extend(run.sysctls.keys().any(|it| it.starts_with("net")).then_some(Feature::Network));
+        let mut features = &manifest.kernel.keep | &self.needs;
+        features.extend((has_shell || !files.is_empty()).then_some(Feature::Neighbours));
+        features.extend((!run.volumes.is_empty()).then_some(Feature::Volumes));
+        features.extend(
+            run.sysctls.keys().any(|name| name.starts_with("net")).then_some(Feature::Network),
+        );
 
         // Init needs a socket to start a process with these.
-        kernel
-            .keep
-            .extend((run.user.is_some() || !run.limits.is_empty()).then_some(Feature::Network));
+        features.extend((run.user.is_some() || !run.limits.is_empty()).then_some(Feature::Network));
 
         let roots = match &manifest.ca_roots {
             CaRoots::Host(false) => None,
@@ -68,7 +82,6 @@ impl App {
         };
         if let Some(roots) = roots {
             files.push((roots, CA_ROOTS[0].into()));
-            run.env.entry("SSL_CERT_FILE".into()).or_insert(CA_ROOTS[0].into());
         }
 
         let by_guest_path = |(host, guest): (PathBuf, PathBuf)| {
@@ -76,7 +89,14 @@ impl App {
         };
         let mut files = files.into_iter().map(by_guest_path).collect::<Result<BTreeMap<_, _>>>()?;
         files.extend(manifest.files.clone());
-        let (libraries, layer, launch) = (finished.libraries, finished.layer, finished.launch);
-        Ok(Contents { programs: vec![program], libraries, kernel, layer, files, launch, run })
+        Ok(Contents {
+            programs: vec![program],
+            libraries: prebuilt.libraries,
+            kernel: manifest.kernel.clone(),
+            layer: prebuilt.layer,
+            files,
+            defaults,
+            features,
+        })
     }
 }

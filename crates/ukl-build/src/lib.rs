@@ -21,10 +21,10 @@ use std::sync::OnceLock;
 
 use anyhow::Result;
 pub use app::{App, Program};
-pub use bundle::{Bundle, Launch, Sites};
 pub use contents::Contents;
 pub use guest::cargo;
 pub use libc::Libc;
+pub use ukl_bundle::{Bundle, Launch, Sites};
 use ukl_host::{Cache, Key, tools};
 use ukl_manifest::{Mode, Origin};
 

@@ -26,7 +26,7 @@ impl Builder<'_> {
         let executable = files::read(&program.executable)?;
         let key = self.compiler.clone().with(&executable).with_name(libc).with_name(shortcuts);
         let key = key.with_name(kernel.unwrap_or(Path::new(""))).with([leaves.into()]);
-        let key = key.with(include_str!("link.rs")).with(ukl_elf::RECIPE);
+        let key = key.with(include_str!("link.rs")).with_sources(&ukl_elf::SOURCES);
 
         self.cache.entry("executable", key, &format!("Linking {}", program.name), |job, out| {
             let object =

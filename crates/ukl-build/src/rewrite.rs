@@ -18,8 +18,9 @@ impl Builder<'_> {
         if programs.is_empty() {
             return Ok(Default::default());
         }
-        let mut key =
-            Key::default().with(ukl_elf::RECIPE).with_name(kernel.unwrap_or(Path::new("")));
+        let mut key = Key::default()
+            .with_sources(&ukl_elf::SOURCES)
+            .with_name(kernel.unwrap_or(Path::new("")));
         for program in programs {
             key = key.with(files::read(&program.executable)?);
         }

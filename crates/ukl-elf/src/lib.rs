@@ -21,17 +21,8 @@ pub const PREFIX: &str = "ukl_";
 /// An undefined symbol with this prefix asks for the kernel function named by the rest.
 pub const IMPORT_PREFIX: &str = "__ukl_import_";
 
-/// The code that decides what this crate writes. A cache of its results is keyed by this.
-pub const RECIPE: &str = concat!(
-    include_str!("prefix.rs"),
-    include_str!("embed.rs"),
-    include_str!("sites/code.rs"),
-    include_str!("sites/functions.rs"),
-    include_str!("sites/numbers.rs"),
-    include_str!("sites/plan.rs"),
-    include_str!("sites/rewrite.rs"),
-    include_str!("sites/unwind.rs"),
-);
+/// This crate's own source, for the cache key of whatever it helps to make.
+pub static SOURCES: include_dir::Dir = include_dir::include_dir!("$CARGO_MANIFEST_DIR/src");
 
 /// Why a file could not be used.
 #[derive(Debug, thiserror::Error)]

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::process;
 
@@ -110,24 +110,4 @@ fn as_root(mut words: Vec<&str>) -> Vec<&str> {
         words.insert(0, "sudo");
     }
     words
-}
-
-/// A program of this host and its libraries, each with its place in a guest. One that is named
-/// without a path goes to `/usr/bin`.
-pub fn program_files(name: &str) -> Result<Vec<(PathBuf, PathBuf)>> {
-    let program = find(name).with_context(|| format!("this host has no program `{name}`"))?;
-    let libraries = libraries_of(&program)?.into_iter().map(|path| (path.clone(), path));
-    Ok(libraries.chain([(program, Path::new("/usr/bin").join(name))]).collect())
-}
-
-/// The loader and the shared libraries that a program of this host needs.
-fn libraries_of(program: &Path) -> Result<Vec<PathBuf>> {
-    let listing = process::isolated("ldd").arg(program).output().context("cannot run `ldd`")?;
-    // ldd fails, and lists nothing, for a static program or a script.
-    let listing = String::from_utf8_lossy(&listing.stdout);
-    if let Some(line) = listing.lines().find(|line| line.ends_with("not found")) {
-        bail!("{} lacks a library: {}", program.display(), line.trim());
-    }
-    let path = |line: &str| Some(PathBuf::from(line[line.find('/')?..].rsplit_once(" (")?.0));
-    Ok(listing.lines().filter_map(path).collect())
 }

@@ -6,7 +6,7 @@
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
-use ukl_protocol::{Addressing, Boot, Bytes, Lease};
+use ukl_protocol::{Addressing, Boot, Bytes, Interface, Lease};
 
 /// Adds init's own arguments and variables to `boot`.
 pub fn apply(
@@ -29,7 +29,11 @@ pub fn apply(
     for (key, value) in variables {
         let text = String::from_utf8_lossy(&value);
         match (&key[..], &*text) {
-            (b"ip", _) => boot.network = addressing(&text).with_context(|| format!("ip={text}"))?,
+            (b"ip", _) => {
+                let addressing = addressing(&text).with_context(|| format!("ip={text}"))?;
+                let interface = |addressing| Interface { mac: None, addressing, fallback: false };
+                boot.interfaces = addressing.map(interface).into_iter().collect();
+            }
             // The kernel's own defaults must not replace the application's.
             (b"HOME", "/") | (b"TERM", "linux") => {}
             _ => boot.env.push((key, value)),
@@ -73,6 +77,7 @@ mod tests {
         assert_eq!(boot.env, [(b"A".into(), b"b".into())]);
         let (address, gateway) = ([10, 4, 0, 9].into(), Some([10, 4, 0, 1].into()));
         let lease = Lease { address, prefix: 16, gateway, dns: Vec::new() };
-        assert_eq!(boot.network, Some(Addressing::Static(lease)));
+        let addressing = Addressing::Static(lease);
+        assert_eq!(boot.interfaces, [Interface { mac: None, addressing, fallback: false }]);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::net::{Ipv4Addr, Shutdown, TcpStream};
+use std::net::{Shutdown, TcpStream};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -11,7 +11,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use ukl_protocol::{Boot, Bytes, Frame, GUEST_ADDRESS, Reply, Request, Stream};
+use ukl_protocol::{Boot, Bytes, Frame, Reply, Request, Stream, user_network};
 
 use crate::children::{self, Child};
 use crate::{path, relay, sampler, supervise};
@@ -128,7 +128,7 @@ fn exec(
 /// It connects as QEMU would, so a server that listens only on loopback does not count.
 fn await_port(port: u16, mut socket: &UnixStream, asker: &Asker) -> Result<()> {
     socket.set_read_timeout(Some(Duration::from_millis(20)))?;
-    while TcpStream::connect((Ipv4Addr::from(GUEST_ADDRESS), port)).is_err() {
+    while TcpStream::connect((user_network::GUEST, port)).is_err() {
         // This is both the pause and the test that the host still cares.
         if io::Read::read(&mut socket, &mut [0]).is_ok() {
             return Ok(());

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result, bail};
-use ukl_protocol::{BOOT_PATH, Boot, Exit, Frame, ToGuest, ToHost};
+use ukl_protocol::{BOOT_PATH, Boot, Exit, Frame, ToGuest, ToHost, Transport};
 
 use crate::host::Host;
 
@@ -33,11 +33,11 @@ fn main() -> Result<()> {
     }
 
     // Until the host is connected, an error goes to the console and panics the kernel.
-    let boot: Boot = serde_json::from_slice(&fs::read(BOOT_PATH).context(BOOT_PATH)?)?;
+    let boot = Boot::from_json(&fs::read(BOOT_PATH).context(BOOT_PATH)?)?;
     fs::remove_file(BOOT_PATH)?;
     system::mount_all()?;
     system::load_modules(&boot.modules)?;
-    if boot.standalone {
+    if boot.transport == Transport::Console {
         return standalone::run(boot);
     }
 
@@ -70,7 +70,7 @@ fn run(boot: &Boot, host: &Host) -> Result<Exit> {
 
 /// All that comes before the first process.
 fn prepare(boot: &Boot) -> Result<()> {
-    system::configure(&boot.seed)?;
+    system::configure(&boot.seed, &boot.names)?;
     network::configure(boot)?;
     for (name, value) in &boot.sysctls {
         system::sysctl(name, value)?;

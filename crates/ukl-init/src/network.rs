@@ -9,11 +9,9 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 use libc::__c_anonymous_ifr_ifru as Value;
 use rustix::net::{AddressFamily, SocketType, socket};
-use ukl_protocol::{Addressing, Boot, GUEST_ADDRESS, Lease, USER_NETWORK_MAC};
+use ukl_protocol::{Addressing, Boot, Lease};
 
 use crate::{dhcp, wait_for};
-
-const USER_GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
 
 /// An Ethernet interface.
 pub struct Interface {
@@ -23,26 +21,25 @@ pub struct Interface {
 
 pub fn configure(boot: &Boot) -> Result<()> {
     // A specialised kernel may have no network at all.
-    if boot.network.is_none() && !fs::exists("/proc/net")? {
+    if boot.interfaces.iter().all(|wanted| wanted.fallback) && !fs::exists("/proc/net")? {
         return Ok(());
     }
     raise("lo")?;
-    if !boot.standalone {
-        let lease = Lease {
-            address: GUEST_ADDRESS.into(),
-            prefix: 24,
-            gateway: Some(USER_GATEWAY),
-            dns: Vec::new(),
+    let is_named =
+        |mac: &str| boot.interfaces.iter().any(|other| other.mac.as_deref() == Some(mac));
+    for wanted in &boot.interfaces {
+        let interface = match &wanted.mac {
+            Some(wanted_mac) => Interface::find(|mac| mac == wanted_mac)?,
+            None => Interface::find(|mac| !is_named(mac))?,
         };
-        // Any other interface's gateway is preferred.
-        Interface::find(|mac| mac == USER_NETWORK_MAC)?.apply(&lease, 2)?;
+        match &wanted.addressing {
+            Addressing::Static(lease) => {
+                interface.apply(lease, if wanted.fallback { 2 } else { 1 })?
+            }
+            Addressing::Dhcp => dhcp::start(interface)?,
+        }
     }
-    let Some(addressing) = &boot.network else { return Ok(()) };
-    let interface = Interface::find(|mac| boot.standalone || mac != USER_NETWORK_MAC)?;
-    match addressing {
-        Addressing::Static(lease) => interface.apply(lease, 1),
-        Addressing::Dhcp => dhcp::start(interface),
-    }
+    Ok(())
 }
 
 impl Interface {

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use rustix::mount::{MountFlags, mount};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::time::{ClockId, Timespec, clock_settime};
-use ukl_protocol::Bytes;
+use ukl_protocol::{Bytes, Names};
 
 const FILE_LIMIT: u64 = 1 << 20;
 
@@ -29,9 +29,7 @@ const KERNEL_MOUNTS: [(&str, &str); 3] =
     [("tracefs", "/sys/kernel/tracing"), ("debugfs", "/sys/kernel/debug"), ("bpf", "/sys/fs/bpf")];
 
 /// Written unless the user supplied the file.
-const DEFAULT_FILES: [(&str, &str); 5] = [
-    ("/etc/hosts", "127.0.0.1 localhost\n::1 localhost\n10.0.2.15 ukl\n10.0.2.2 host\n"),
-    ("/etc/resolv.conf", "nameserver 10.0.2.3\n"),
+const DEFAULT_FILES: [(&str, &str); 3] = [
     ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"),
     ("/etc/passwd", "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n"),
     ("/etc/group", "root:x:0:\nnogroup:x:65534:\n"),
@@ -49,7 +47,7 @@ pub fn mount_all() -> Result<()> {
     Ok(())
 }
 
-pub fn configure(seed: &[u8]) -> Result<()> {
+pub fn configure(seed: &[u8], names: &Names) -> Result<()> {
     add_entropy(seed).context("cannot seed the entropy pool")?;
 
     for (kind, target) in KERNEL_MOUNTS.into_iter().filter(|(_, it)| Path::new(it).exists()) {
@@ -61,7 +59,12 @@ pub fn configure(seed: &[u8]) -> Result<()> {
     }
     rustix::fs::chmod("/", 0o755.into())?;
     rustix::fs::chmod("/tmp", 0o1777.into())?;
-    for (path, text) in DEFAULT_FILES {
+    let mut hosts = String::from("127.0.0.1 localhost\n::1 localhost\n");
+    hosts.extend(names.hosts.iter().map(|(address, name)| format!("{address} {name}\n")));
+    let servers: String =
+        names.servers.iter().map(|server| format!("nameserver {server}\n")).collect();
+    let name_files = [("/etc/hosts", hosts.as_str()), ("/etc/resolv.conf", servers.as_str())];
+    for (path, text) in DEFAULT_FILES.into_iter().chain(name_files) {
         if !Path::new(path).exists() {
             fs::write(path, text).context(path)?;
         }
@@ -71,7 +74,7 @@ pub fn configure(seed: &[u8]) -> Result<()> {
         symlink(format!("/proc/self/fd/{number}"), format!("/dev/{name}"))?;
     }
 
-    rustix::system::sethostname(b"ukl")?;
+    rustix::system::sethostname(names.hostname.as_bytes())?;
     setrlimit(Resource::Nofile, Rlimit { current: Some(FILE_LIMIT), maximum: Some(FILE_LIMIT) })?;
     sysctl("fs.file-max", &FILE_LIMIT.to_string())?;
     // Without swap, the default heuristic refuses the fork behind a snapshot such as BGSAVE.

@@ -34,7 +34,7 @@ pub fn pack(media: &Media, files: &[(PathBuf, PathBuf)], boot: &Boot) -> Result<
     for (host, guest) in files {
         tree.add(host, guest)?;
     }
-    tree.insert(Path::new(BOOT_PATH), Node::file(serde_json::to_vec(boot)?, 0o600))?;
+    tree.insert(Path::new(BOOT_PATH), Node::file(boot.to_json()?, 0o600))?;
 
     let archive = File::from(memfd_create("initramfs", MemfdFlags::CLOEXEC)?);
     tree.write_cpio(BufWriter::new(&archive))?;

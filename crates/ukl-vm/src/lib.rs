@@ -11,7 +11,6 @@ mod qemu;
 mod session;
 mod streams;
 mod tap;
-pub mod volume;
 
 use std::net::TcpListener;
 use std::num::NonZeroU8;
@@ -28,10 +27,9 @@ pub use ports::Ports;
 pub use session::{Event, Failure, Outcome, Vm};
 pub use streams::{Capture, Streams};
 pub use tap::Tap;
-use ukl_host::tools;
+pub use ukl_bundle::volume::{self, Volume};
 use ukl_manifest::Size;
-pub use ukl_protocol::{Addressing, Boot, Crash, Exit, Lease};
-pub use volume::Volume;
+pub use ukl_protocol::{Addressing, Boot, Crash, Exit, Interface, Lease, Transport, user_network};
 
 /// One run of one guest.
 #[derive(Debug)]
@@ -94,7 +92,7 @@ impl Spec {
 
     /// Copies in a program of this host, and its libraries.
     pub fn add_program(&mut self, name: &str) -> Result<()> {
-        self.files.extend(tools::program_files(name)?);
+        self.files.extend(ukl_image::program_files(name)?.into_iter().map(Into::into));
         Ok(())
     }
 

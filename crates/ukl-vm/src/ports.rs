@@ -5,14 +5,14 @@
 
 use std::fs;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 
 use anyhow::{Context, Result, ensure};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use ukl_manifest::Publish;
-use ukl_protocol::GUEST_ADDRESS;
+use ukl_protocol::user_network;
 
 use crate::monitor::Monitor;
 use crate::qemu::NETDEV;
@@ -52,8 +52,7 @@ impl Ports {
     pub(crate) fn open(self, monitor: &mut Monitor) -> Result<()> {
         for (Publish { host, guest, udp }, socket) in self.0 {
             drop(socket);
-            let (protocol, address) =
-                (if udp { "udp" } else { "tcp" }, Ipv4Addr::from(GUEST_ADDRESS));
+            let (protocol, address) = (if udp { "udp" } else { "tcp" }, user_network::GUEST);
             let refusal = monitor
                 .human(&format!("hostfwd_add {NETDEV} {protocol}:{host}-{address}:{guest}"))?;
             ensure!(refusal.is_empty(), "cannot publish on {host}, which is now in use: {refusal}");

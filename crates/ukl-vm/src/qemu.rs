@@ -15,7 +15,7 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::Signal;
 use ukl_host::process::{Group, command};
 use ukl_manifest::Size;
-use ukl_protocol::USER_NETWORK_MAC;
+use ukl_protocol::user_network::MAC as USER_NETWORK_MAC;
 
 use crate::{Spec, accel};
 

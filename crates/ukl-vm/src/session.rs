@@ -117,6 +117,8 @@ impl Vm {
     pub fn start(media: &Media, mut spec: Spec, streams: Streams) -> Result<Self> {
         spec.boot.volumes =
             spec.volumes.iter().map(|it| it.target().as_os_str().as_bytes().to_vec()).collect();
+        spec.boot.interfaces.insert(0, ukl_protocol::user_network::interface());
+        spec.boot.names = ukl_protocol::user_network::names();
         spec.boot.seed = vec![0; 64];
         rustix::rand::getrandom(&mut spec.boot.seed[..], rustix::rand::GetRandomFlags::empty())?;
         let initramfs = initramfs::pack(media, &spec.files, &spec.boot)?;

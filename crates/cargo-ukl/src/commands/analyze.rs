@@ -27,7 +27,7 @@ impl Analyze {
         let cache = Cache::open(ui)?;
         let mut target = self.app.find(&cache)?;
         let (tools, app) = (target.tools(), target.app()?);
-        let program = match &app.finished {
+        let program = match &app.prebuilt {
             Some(finished) => finished.program.clone(),
             None => {
                 global.require(ui, &tools).and_then(|()| global.builder(&cache)?.compile(app))?

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Subcommand;
-use ukl_host::{interrupt, log, tools};
+use ukl_host::{interrupt, log};
 use ukl_vm::{Errand, Failure, Streams};
 
 use crate::Ui;
@@ -154,8 +154,10 @@ fn exec(name: &Name, command: Vec<OsString>) -> Result<u8> {
     let words: Vec<_> = command.into_iter().map(OsString::into_vec).collect();
     let mut errand = Errand::new(name.connect(Order::Errand)?)?;
     if !errand.has_program(&words[0])? {
-        let files = tools::program_files(&program);
-        for (host, guest) in files.with_context(|| format!("{name} has no program `{program}`"))? {
+        let files = ukl_image::program_files(&program);
+        for ukl_image::FileCopy { host, guest } in
+            files.with_context(|| format!("{name} has no program `{program}`"))?
+        {
             errand.put(&host, &guest)?;
         }
     }

@@ -8,7 +8,6 @@ use anyhow::Result;
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use ukl_build::Bundle;
-use ukl_host::tools;
 use ukl_manifest::{Feature, GuestPath};
 use ukl_vm::{Addressing, Boot};
 
@@ -52,7 +51,7 @@ impl BootArgs {
             (!is_image && (self.under.is_some() || !self.beside.is_empty())).then_some("/bin/sh");
         let mut files = Vec::new();
         for program in self.program.iter().map(String::as_str).chain(shell) {
-            files.extend(tools::program_files(program)?);
+            files.extend(ukl_image::program_files(program)?.into_iter().map(Into::into));
         }
         files.extend(self.file.iter().map(|(host, guest)| (host.clone(), guest.as_path().into())));
         Ok(files)
@@ -91,7 +90,11 @@ impl BootArgs {
             beside: run.beside.iter().map(bytes).chain(self.beside.iter().map(own)).collect(),
             sysctls: run.sysctls.clone().into_iter().collect(),
             limits: run.limits.iter().map(|(name, value)| (*name as u32, *value as u64)).collect(),
-            network: self.ip.clone(),
+            interfaces: Vec::from_iter(self.ip.clone().map(|addressing| ukl_vm::Interface {
+                mac: None,
+                addressing,
+                fallback: false,
+            })),
             ..Boot::default()
         }
     }

@@ -75,7 +75,7 @@ impl GuestArgs {
     /// Checks all that can be checked before a build, the host's tools last.
     pub fn prepare(mut self, global: &Global, ui: &Ui, cache: &Cache) -> Result<(Target, Launch)> {
         let mut target = self.app.find(cache)?;
-        let defaults = target.run_defaults();
+        let defaults = target.defaults().run;
         let log =
             self.kernel_log.unwrap_or_else(|| cache.log_path(&format!("guest-{}", process::id())));
         if log.is_file() {
@@ -108,7 +108,7 @@ impl GuestArgs {
 
         let launch = Launch { spec, boot: self.boot };
         if let Found::App(app) = &mut target.found {
-            app.manifest.kernel.keep.extend(launch.features());
+            app.needs.extend(launch.features());
         }
         global.require(ui, &[&target.tools(), tools::RUN].concat())?;
         Ok((target, launch))
@@ -127,10 +127,10 @@ impl Launch {
 
     /// Boots `bundle`.
     pub fn start(&mut self, bundle: &Bundle, streams: Streams) -> Result<Vm> {
-        if let Some(parts) = &bundle.specialized {
+        if bundle.specialized.is_some() {
             for feature in self.features().filter(|it| *it != Feature::Neighbours) {
                 ensure!(
-                    parts.contains_key(feature.name()),
+                    !bundle.lacks(feature),
                     "this specialised kernel has no {feature}; build it with `keep = [\"{feature}\"]` in [kernel]"
                 );
             }

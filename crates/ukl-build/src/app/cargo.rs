@@ -37,7 +37,7 @@ impl App {
     /// is named.
     pub fn harnesses(&self, benchmarks: bool) -> Result<Vec<Harness>> {
         ensure!(
-            self.manifest.build.is_none() && self.finished.is_none(),
+            self.manifest.build.is_none() && self.prebuilt.is_none(),
             "this is not a Cargo project"
         );
         let (metadata, choice, mut found) =

@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use ukl_bundle::ImageSettings;
 use ukl_elf::scan::{self, Linkage};
 use ukl_host::{Cache, Key, files};
+use ukl_image::libraries::{Resolver, is_library};
 use ukl_image::{Config, Content, Image, Tree};
-use ukl_manifest::{GuestPath, Manifest, Run, Size};
+use ukl_manifest::{GuestPath, Manifest, Size};
 
-use super::libraries::{Resolver, is_library};
-use super::{App, Choices, Finished};
+use super::{App, Choices, Prebuilt};
 use crate::{Launch, Program};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -23,23 +24,16 @@ pub fn open(path: &Path, choices: &Choices, cache: &Cache) -> Result<App> {
         files::write(&out.join(DESCRIPTION), serde_json::to_vec(&described)?)
     })?;
 
-    let (mut finished, run): (Finished, Run) =
-        serde_json::from_slice(&files::read(&entry.join(DESCRIPTION))?)?;
-    let programs = finished.libraries.iter_mut().chain([&mut finished.program]);
-    for path in programs.map(|it| &mut it.executable).chain(&mut finished.layer) {
+    let mut prebuilt: Prebuilt = serde_json::from_slice(&files::read(&entry.join(DESCRIPTION))?)?;
+    let programs = prebuilt.libraries.iter_mut().chain([&mut prebuilt.program]);
+    for path in programs.map(|it| &mut it.executable).chain(&mut prebuilt.layer) {
         *path = entry.join(&*path);
     }
-    let mut manifest = Manifest::default();
-    manifest.run = run;
-    Ok(App { finished: Some(finished), ..App::new(entry, manifest) })
+    Ok(App { prebuilt: Some(prebuilt), ..App::new(entry, Manifest::default()) })
 }
 
 /// Splits the image into what runs in ring 0 and the rest, with paths relative to `out`.
-fn unpack(
-    Image { mut tree, config }: Image,
-    choices: &Choices,
-    out: &Path,
-) -> Result<(Finished, Run)> {
+fn unpack(Image { mut tree, config }: Image, choices: &Choices, out: &Path) -> Result<Prebuilt> {
     let mut run = settings(&tree, &config)?;
     let words = |list: &Option<Vec<String>>| list.clone().unwrap_or_default();
     let (mut command, mut default_args) = match &choices.entrypoint {
@@ -103,16 +97,16 @@ fn unpack(
     run.memory = Some(Size::mebibytes(256 + 3 * ((bytes + layer.len()) as u64).div_ceil(1 << 20)));
     files::write(&out.join("layer.tar"), layer)?;
 
-    let (program, launch) =
-        (programs.pop().unwrap_or_default(), Launch { command, default_args, launcher });
-    Ok((Finished { program, libraries: programs, layer: Some("layer.tar".into()), launch }, run))
+    run.launch = Launch { command, default_args, launcher };
+    let program = programs.pop().unwrap_or_default();
+    Ok(Prebuilt { program, libraries: programs, layer: Some("layer.tar".into()), image: Some(run) })
 }
 
 /// The executable to run in ring 0. A shell script is taken to start the first program that its
 /// arguments name, and any other script is its interpreter's work.
 fn application<'w>(
     tree: &Tree,
-    run: &Run,
+    run: &ImageSettings,
     start: &Path,
     mut args: impl Iterator<Item = &'w String>,
 ) -> Result<PathBuf> {
@@ -133,18 +127,18 @@ fn application<'w>(
     look_up(tree, run, &name).with_context(|| format!("it has no program `{name}`"))
 }
 
-fn look_up(tree: &Tree, run: &Run, name: &str) -> Option<PathBuf> {
+fn look_up(tree: &Tree, run: &ImageSettings, name: &str) -> Option<PathBuf> {
     let workdir = run.workdir.as_ref().map_or(Path::new("/"), GuestPath::as_path);
     let folders =
         if name.contains('/') { "" } else { run.env.get("PATH").map_or(DEFAULT_PATH, |it| it) };
     folders.split(':').map(|it| workdir.join(it).join(name)).find(|path| tree.read(path).is_some())
 }
 
-fn settings(tree: &Tree, config: &Config) -> Result<Run> {
+fn settings(tree: &Tree, config: &Config) -> Result<ImageSettings> {
     let variables = config.env().iter().flatten().filter_map(|it| it.split_once('='));
-    let mut run = Run {
+    let mut run = ImageSettings {
         env: variables.map(|(key, value)| (key.into(), value.into())).collect(),
-        ..Run::default()
+        ..ImageSettings::default()
     };
     let workdir = Path::new("/").join(config.working_dir().as_deref().unwrap_or_default());
     if workdir.parent().is_some() {

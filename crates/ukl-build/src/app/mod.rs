@@ -1,12 +1,12 @@
 //! The application: what APP names, and compiling it to one relocatable object.
 
 mod cargo;
-mod finished;
 mod image;
-mod libraries;
+mod prebuilt;
 mod script;
 mod sources;
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,10 +15,10 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use ukl_host::Cache;
 use ukl_host::files::{self, BUNDLE_MARKER};
-use ukl_manifest::{Build, CaRoots, FILE_NAME, Manifest, Origin, Source};
+use ukl_manifest::{Build, CaRoots, FILE_NAME, Feature, Manifest, Origin, Source};
 
 pub use self::cargo::Harness;
-pub use self::finished::{Choices, Finished};
+pub use self::prebuilt::{Choices, Prebuilt};
 use crate::{Builder, Bundle, assets};
 
 /// What APP turned out to be.
@@ -40,7 +40,9 @@ pub struct App {
     /// Flags such as `--offline`, if it is a Cargo project.
     pub cargo_flags: Vec<String>,
     /// Its files, if it needs no compiling.
-    pub finished: Option<Finished>,
+    pub prebuilt: Option<Prebuilt>,
+    /// What the guest that will run it needs of a specialised kernel.
+    pub needs: BTreeSet<Feature>,
 }
 
 /// A compiled application.
@@ -98,16 +100,16 @@ pub fn find(app: &OsStr, choices: &Choices, cache: &Cache) -> Result<Found> {
     };
     if let Some(Build::Executable { executable, libraries }) = &app.manifest.build {
         let libraries = [&libraries[..], &choices.libraries].concat();
-        app.finished = Some(Finished::from_host(executable, &libraries)?);
+        app.prebuilt = Some(Prebuilt::from_host(executable, &libraries)?);
     } else {
-        ensure!(choices.libraries.is_empty(), "--library is for a finished executable");
+        ensure!(choices.libraries.is_empty(), "--library is for a prebuilt executable");
     }
     Ok(Found::App(Box::new(app)))
 }
 
 impl App {
     fn new(dir: PathBuf, manifest: Manifest) -> Self {
-        Self { dir, manifest, cargo_flags: Vec::new(), finished: None }
+        Self { dir, manifest, cargo_flags: Vec::new(), prebuilt: None, needs: BTreeSet::new() }
     }
 
     fn from_folder(dir: PathBuf, package: Option<&str>) -> Result<Self> {
@@ -209,8 +211,8 @@ impl Builder<'_> {
         let base_name =
             |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let name = |default: &Path| app.manifest.name.clone().unwrap_or_else(|| base_name(default));
-        let (name, executable) = match (&app.finished, &app.manifest.build) {
-            (Some(finished), _) => return Ok(finished.program.clone()),
+        let (name, executable) = match (&app.prebuilt, &app.manifest.build) {
+            (Some(prebuilt), _) => return Ok(prebuilt.program.clone()),
             (None, Some(Build::Sources { sources, flags, link_flags })) => {
                 (name(&app.dir), self.compile_sources(&app.dir, sources, flags, link_flags)?)
             }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use ukl_bundle::KernelPart;
 use ukl_host::{Key, files};
 use ukl_manifest::{Feature, Kernel};
 
@@ -11,40 +12,44 @@ use crate::{Builder, Contents};
 
 /// A part of the general kernel.
 struct Part {
-    name: &'static str,
+    name: KernelPart,
     /// The calls that need it.
     calls: &'static str,
     /// Its lines in base.config, with those that depend on them.
     options: &'static str,
 }
 
-const fn part(name: &'static str, calls: &'static str, options: &'static str) -> Part {
+const fn part(name: KernelPart, calls: &'static str, options: &'static str) -> Part {
     Part { name, calls, options }
 }
 
 const PARTS: [Part; 17] = [
-    part("volumes", "", "BLOCK BLK_DEV VIRTIO_BLK EXT4_FS"),
+    part(KernelPart::Volumes, "", "BLOCK BLK_DEV VIRTIO_BLK EXT4_FS"),
     // A seccomp filter is a socket filter.
     part(
-        "network",
+        KernelPart::Network,
         "socket socketpair seccomp prctl",
         "NET UNIX PACKET INET IPV6 SYN_COOKIES TLS NETDEVICES NET_CORE VIRTIO_NET SECCOMP_FILTER",
     ),
-    part("seccomp", "seccomp prctl", "SECCOMP SECCOMP_FILTER"),
-    part("epoll", "epoll_create epoll_create1", "EPOLL"),
-    part("signalfd", "signalfd signalfd4", "SIGNALFD"),
-    part("timerfd", "timerfd_create", "TIMERFD"),
-    part("eventfd", "eventfd eventfd2", "EVENTFD"),
-    part("AIO", "io_setup", "AIO"),
-    part("io_uring", "io_uring_setup", "IO_URING"),
-    part("System V IPC", "msgget semget shmget", "SYSVIPC"),
-    part("message queues", "mq_open", "POSIX_MQUEUE"),
-    part("access to other processes", "process_vm_readv process_vm_writev", "CROSS_MEMORY_ATTACH"),
-    part("file locks", "flock fcntl", "FILE_LOCKING"),
-    part("inotify", "inotify_init inotify_init1", "INOTIFY_USER"),
-    part("file handles", "name_to_handle_at open_by_handle_at", "FHANDLE"),
-    part("port I/O", "iopl ioperm", "X86_IOPL_IOPERM"),
-    part("the LDT", "modify_ldt", "MODIFY_LDT_SYSCALL"),
+    part(KernelPart::Seccomp, "seccomp prctl", "SECCOMP SECCOMP_FILTER"),
+    part(KernelPart::Epoll, "epoll_create epoll_create1", "EPOLL"),
+    part(KernelPart::Signalfd, "signalfd signalfd4", "SIGNALFD"),
+    part(KernelPart::Timerfd, "timerfd_create", "TIMERFD"),
+    part(KernelPart::Eventfd, "eventfd eventfd2", "EVENTFD"),
+    part(KernelPart::Aio, "io_setup", "AIO"),
+    part(KernelPart::IoUring, "io_uring_setup", "IO_URING"),
+    part(KernelPart::SystemVIpc, "msgget semget shmget", "SYSVIPC"),
+    part(KernelPart::MessageQueues, "mq_open", "POSIX_MQUEUE"),
+    part(
+        KernelPart::CrossMemoryAccess,
+        "process_vm_readv process_vm_writev",
+        "CROSS_MEMORY_ATTACH",
+    ),
+    part(KernelPart::FileLocks, "flock fcntl", "FILE_LOCKING"),
+    part(KernelPart::Inotify, "inotify_init inotify_init1", "INOTIFY_USER"),
+    part(KernelPart::FileHandles, "name_to_handle_at open_by_handle_at", "FHANDLE"),
+    part(KernelPart::PortIo, "iopl ioperm", "X86_IOPL_IOPERM"),
+    part(KernelPart::Ldt, "modify_ldt", "MODIFY_LDT_SYSCALL"),
 ];
 
 impl Builder<'_> {
@@ -52,7 +57,7 @@ impl Builder<'_> {
     pub(crate) fn specialize(
         &self,
         contents: &Contents,
-    ) -> Result<(Kernel, BTreeMap<String, String>)> {
+    ) -> Result<(Kernel, BTreeMap<KernelPart, String>)> {
         let mut kernel = contents.kernel.clone();
         if !kernel.specialize {
             return Ok((kernel, BTreeMap::new()));
@@ -61,8 +66,8 @@ impl Builder<'_> {
         let unknown = calls.sites().filter(|site| site.unknown).count();
         let (names, mut kept, mut unset) = (calls.names(), BTreeMap::new(), BTreeSet::new());
         for part in PARTS {
-            match part.reason(&kernel, &names, unknown) {
-                Some(reason) => drop(kept.insert(part.name.to_owned(), reason)),
+            match part.reason(&kernel, &contents.features, &names, unknown) {
+                Some(reason) => drop(kept.insert(part.name, reason)),
                 None => unset.extend(part.options.split(' ')),
             }
         }
@@ -81,12 +86,21 @@ impl Builder<'_> {
 }
 
 impl Part {
-    fn reason(&self, kernel: &Kernel, calls: &BTreeSet<String>, unknown: usize) -> Option<String> {
-        let runs_anything = kernel.keep.contains(&Feature::Neighbours);
+    fn reason(
+        &self,
+        kernel: &Kernel,
+        features: &BTreeSet<Feature>,
+        calls: &BTreeSet<String>,
+        unknown: usize,
+    ) -> Option<String> {
+        let runs_anything = features.contains(&Feature::Neighbours);
         let exec = ["execve", "execveat"].into_iter().find(|it| calls.contains(*it));
         Some(match self.calls.split(' ').find(|call| calls.contains(*call)) {
             Some(call) => format!("the application can call {call}"),
-            None if kernel.keep.iter().any(|it| it.name() == self.name) => {
+            None if features
+                .iter()
+                .any(|&feature| KernelPart::providing(feature) == Some(self.name)) =>
+            {
                 "the manifest or a flag needs it".into()
             }
             None if kernel.debug || !kernel.profiles.is_empty() => {
@@ -121,8 +135,10 @@ mod tests {
     fn unknown_calls_keep_every_call() {
         let kept = |calls: &[&str], unknown| {
             let calls = calls.iter().map(ToString::to_string).collect();
-            let needed = |it: &&Part| it.reason(&Kernel::default(), &calls, unknown).is_some();
-            PARTS.iter().filter(needed).map(|it| it.name).collect::<Vec<_>>()
+            let needed = |it: &&Part| {
+                it.reason(&Kernel::default(), &BTreeSet::new(), &calls, unknown).is_some()
+            };
+            PARTS.iter().filter(needed).map(|it| it.name.to_string()).collect::<Vec<_>>()
         };
         assert_eq!(kept(&["write", "socket", "eventfd2"], 0), ["network", "eventfd"]);
         assert_eq!(kept(&["write"], 1).len(), PARTS.len() - 1);

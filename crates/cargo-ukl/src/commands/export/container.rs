@@ -57,9 +57,12 @@ pub fn with_qemu(bundle: &Bundle, out: &Path) -> Result<()> {
     let runner = env::current_exe()?;
     output(command("objcopy").arg("--strip-all").arg(&runner).arg(stripped.path()))?;
     let mut wanted =
-        tools::program_files(runner.to_str().context("this program's path is not UTF-8")?)?;
+        ukl_image::program_files(runner.to_str().context("this program's path is not UTF-8")?)?
+            .into_iter()
+            .map(Into::into)
+            .collect::<Vec<(std::path::PathBuf, std::path::PathBuf)>>();
     wanted.pop();
-    wanted.extend(tools::program_files(QEMU)?);
+    wanted.extend(ukl_image::program_files(QEMU)?.into_iter().map(Into::into));
     wanted.extend(tools::find(TCG_MODULE).map(|path| (path.clone(), path)));
     for folder in output(command(QEMU).args(["-L", "help"]))?.lines().map(Path::new) {
         let found = FIRMWARE.iter().map(|name| folder.join(name)).filter(|path| path.exists());

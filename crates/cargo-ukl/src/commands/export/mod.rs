@@ -79,7 +79,7 @@ impl Export {
             return files::rename(&new, &out);
         }
 
-        require_volumes(&target.run_defaults().volumes, &self.disk, "--disk DEVICE")?;
+        require_volumes(&target.defaults().run.volumes, &self.disk, "--disk DEVICE")?;
         let extra = self.boot.files(target.is_image())?;
         let stub = (self.format == Format::Boot).then_some(firmware::STUB);
         global.require(ui, &[&target.tools(), stub.as_slice()].concat())?;
@@ -97,7 +97,12 @@ impl Export {
         let bytes = |path: &Path| path.as_os_str().as_bytes().to_vec();
         let disks =
             self.disk.iter().map(|(device, it)| (bytes(device), bytes(it.as_path()))).collect();
-        let boot = Boot { standalone: true, disks, ..self.boot.boot(&bundle) };
+        let boot = Boot {
+            transport: ukl_vm::Transport::Console,
+            names: ukl_vm::user_network::names(),
+            disks,
+            ..self.boot.boot(&bundle)
+        };
         let (mut archive, mut initramfs) =
             (initramfs::pack(&media(&bundle), &extra, &boot)?, Vec::new());
         archive.rewind().and_then(|()| archive.read_to_end(&mut initramfs))?;

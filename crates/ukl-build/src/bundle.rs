@@ -1,16 +1,14 @@
 //! Making a bundle: the last link, and the files round it.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use ukl_bundle::{Bundle, Sites, file_name};
 use ukl_elf::{Executable, Settings, trailer};
-use ukl_host::files::{self, BUNDLE_MARKER};
-use ukl_host::{Key, sha256_of_file, tools};
+use ukl_host::{Key, files, sha256_of_file, tools};
 use ukl_manifest::{KernelOption, Mode};
 
-use super::{Bundle, LAYER, Sites, VERSION};
 use crate::{Builder, Contents, Program, link};
 
 /// A file that is ready for the guest.
@@ -28,25 +26,14 @@ impl Builder<'_> {
         let (choice, reasons) = self.specialize(contents)?;
         let (kernel, init) = (self.kernel(&choice, mode.is_ring0())?, self.init()?);
         let (linked, sites) = self.link_all(contents, mode.is_ring0().then_some(&kernel))?;
-        let mut bundle = Bundle {
-            dir: PathBuf::new(),
-            version: VERSION,
-            name: path.file_name().unwrap_or_default().to_string_lossy().into(),
-            path: path.to_string_lossy().into(),
-            mode,
-            linux: files::read_text(&kernel.join("release"))?.trim().to_owned(),
-            versions: BTreeMap::new(),
-            patches: BTreeMap::new(),
-            options: choice.options,
-            specialized: choice.specialize.then_some(reasons),
-            sites,
-            launch: contents.launch.clone(),
-            run: contents.run.clone(),
-            sha256: BTreeMap::new(),
-        };
+        let mut bundle = Bundle::new(&path, mode, contents.defaults.clone());
+        bundle.linux = files::read_text(&kernel.join("release"))?.trim().to_owned();
+        bundle.options = choice.options;
+        bundle.specialized = choice.specialize.then_some(reasons);
+        bundle.sites = sites;
 
         let mut key =
-            Key::default().with_name(&kernel).with_name(init).with(include_str!("make.rs"));
+            Key::default().with_name(&kernel).with_name(init).with(include_str!("bundle.rs"));
         key = key.with(serde_json::to_vec(&(&bundle, &contents.layer))?);
         key = linked.iter().fold(key, |key, it| key.with(&it.program.name).with_name(&it.file));
         for (guest, host) in &contents.files {
@@ -58,7 +45,10 @@ impl Builder<'_> {
             files::copy(init, &out.join("root/init"))?;
             files::copy(&linked[0].full, &out.join("app.debug"))?;
             files::copy(&kernel.join("config"), &out.join("config"))?;
-            contents.layer.iter().try_for_each(|layer| files::copy(layer, &out.join(LAYER)))?;
+            contents
+                .layer
+                .iter()
+                .try_for_each(|layer| files::copy(layer, &out.join(file_name::LAYER)))?;
             for (guest, host) in &contents.files {
                 files::copy_tree(&fs::canonicalize(host)?, &in_root(out, guest.as_path()))?;
             }
@@ -69,8 +59,8 @@ impl Builder<'_> {
                 !contents.libraries.is_empty(),
                 out,
             )?;
-            self.describe(&mut bundle, linked[0].file != linked[0].full, out)?;
-            files::write(&out.join(BUNDLE_MARKER), serde_json::to_string_pretty(&bundle)? + "\n")
+            self.describe(&mut bundle, linked[0].file != linked[0].full)?;
+            bundle.write(out)
         })?;
         Bundle::read(&dir)
     }
@@ -111,8 +101,8 @@ impl Builder<'_> {
         Ok((linked, sites))
     }
 
-    /// Records the versions, the patches, and the hash of each file in `out`.
-    fn describe(&self, bundle: &mut Bundle, our_libc: bool, out: &Path) -> Result<()> {
+    /// Records the versions and the patches.
+    fn describe(&self, bundle: &mut Bundle, our_libc: bool) -> Result<()> {
         bundle.versions.insert("ukl".into(), env!("CARGO_PKG_VERSION").into());
         for tool in ["gcc", "ld", "rustc"] {
             bundle.versions.insert(tool.into(), tools::version(tool)?);
@@ -125,9 +115,6 @@ impl Builder<'_> {
         for patch in crate::kernel::patches(&self.assets)? {
             let name = patch.file_name().unwrap_or_default().to_string_lossy().into();
             bundle.patches.insert(name, sha256_of_file(&patch)?);
-        }
-        for name in files::list(out)? {
-            bundle.sha256.insert(name.clone(), sha256_of_file(&out.join(name))?);
         }
         Ok(())
     }

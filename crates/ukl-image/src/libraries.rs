@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use ukl_elf::scan::{self, Linkage};
-use ukl_image::Tree;
+
+use crate::Tree;
 
 /// Where loaders look with no configuration.
 const DEFAULT_FOLDERS: [&str; 6] = [
@@ -21,12 +22,14 @@ const DEFAULT_FOLDERS: [&str; 6] = [
 
 /// A file system to look in.
 pub trait Root {
+    /// The content of the file at `path`.
     fn read(&self, path: &Path) -> Option<Arc<Vec<u8>>>;
 
     /// The files of `folder`.
     fn list(&self, folder: &Path) -> Vec<PathBuf>;
 }
 
+/// This machine's own files.
 pub struct Host;
 
 impl Root for Host {
@@ -56,6 +59,7 @@ pub fn is_library(path: &Path) -> bool {
     stem.ends_with(".so")
 }
 
+/// The libraries found so far, and where to look for more.
 pub struct Resolver<'r> {
     root: &'r dyn Root,
     /// Folders to try first, as `LD_LIBRARY_PATH` and each `DT_RPATH` so far name them.
@@ -67,6 +71,7 @@ pub struct Resolver<'r> {
 }
 
 impl<'r> Resolver<'r> {
+    /// One that looks in `root`, and has found nothing yet.
     pub fn new(root: &'r dyn Root) -> Self {
         let mut lists = root.list("/etc/ld.so.conf.d".as_ref());
         lists.extend(["/etc/ld.so.conf", "/etc/ld-musl-x86_64.path"].map(Into::into));

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use ukl_bundle::ImageSettings;
 use ukl_elf::scan::{self, Linkage};
 use ukl_host::files;
+use ukl_image::libraries::{Host, Resolver, is_library};
 
-use super::libraries::{Host, Resolver, is_library};
-use crate::{Launch, Program};
+use crate::Program;
 
 /// What the command line says of APP, before it is opened.
 #[derive(Clone, Debug, Default)]
@@ -26,18 +27,18 @@ pub struct Choices {
 
 /// The files of an application that needs no compiling.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Finished {
+pub struct Prebuilt {
     /// The executable.
     pub program: Program,
     /// Its loader and shared libraries.
     pub libraries: Vec<Program>,
     /// A container image's other files.
     pub layer: Option<PathBuf>,
-    /// How it starts.
-    pub launch: Launch,
+    /// A container image's configuration.
+    pub image: Option<ImageSettings>,
 }
 
-impl Finished {
+impl Prebuilt {
     /// An executable of the host's, with what it needs and the `extra` libraries.
     pub(super) fn from_host(path: &Path, extra: &[PathBuf]) -> Result<Self> {
         let data = files::read(path)?;

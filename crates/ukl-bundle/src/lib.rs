@@ -1,0 +1,15 @@
+//! The formats that users keep: bundles, the records of detached guests, and volumes.
+//!
+//! Every later release must open what an earlier one stored, so a change here needs a default
+//! for the new field, or a new version. This crate builds nothing and runs nothing.
+//! docs/bundles.md describes the formats.
+
+mod bundle;
+mod defaults;
+mod kernel_part;
+pub mod state;
+pub mod volume;
+
+pub use bundle::{Bundle, Sites, file_name};
+pub use defaults::{Defaults, ImageSettings, Launch};
+pub use kernel_part::KernelPart;

@@ -1,0 +1,107 @@
+//! The boot description: a file in the initramfs that tells init all that it needs to know.
+
+use std::net::Ipv4Addr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Bytes;
+
+/// Where init finds its [`Boot`], as JSON.
+pub const BOOT_PATH: &str = "/.ukl-boot.json";
+
+/// Everything that init needs to start the application.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Boot {
+    /// How init reaches whoever runs the machine.
+    pub transport: Transport,
+    /// The network interfaces to configure, besides loopback.
+    pub interfaces: Vec<Interface>,
+    /// The guest's name, and how it resolves others.
+    pub names: Names,
+    /// The program's path, then its arguments.
+    pub command: Vec<Bytes>,
+    /// Variables to add to the default environment. The last of a name wins.
+    pub env: Vec<(Bytes, Bytes)>,
+    /// The working directory, which is created if need be. Empty means `/`.
+    pub workdir: Bytes,
+    /// Shell commands to run as ordinary processes beside the application.
+    pub beside: Vec<Bytes>,
+    /// The mount point of each virtio disk, by the index in its serial number.
+    pub volumes: Vec<Bytes>,
+    /// Whether standard output should look like a terminal, so that it is flushed by line.
+    pub terminal: bool,
+    /// Random bytes for the kernel's entropy pool.
+    pub seed: Bytes,
+    /// Kernel modules to load first, in order.
+    pub modules: Vec<Bytes>,
+    /// Values to write under /proc/sys, by their names with dots.
+    pub sysctls: Vec<(String, String)>,
+    /// The application's resource limits, by their `RLIMIT_` numbers.
+    pub limits: Vec<(u32, u64)>,
+    /// Shell commands that must succeed, in order, before the application starts.
+    pub startup: Vec<Bytes>,
+    /// The application's user and group, if not root's.
+    pub user: Option<(u32, u32)>,
+    /// The command is a script that starts the application, so it keeps the right to do so.
+    pub launcher: bool,
+    /// Block devices that hold ext4, and where to mount each.
+    pub disks: Vec<(Bytes, Bytes)>,
+}
+
+/// How init reaches whoever runs the machine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Transport {
+    /// The machine's virtio-serial port, which carries [`Frame`](crate::Frame)s to and from `run`.
+    #[default]
+    VirtioPort,
+    /// The console, in an exported image. It is the application's streams, and init stops the
+    /// machine at the end.
+    Console,
+}
+
+/// An Ethernet interface, and how to address it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Interface {
+    /// Its hardware address. Without one, it is the first interface that no other entry names.
+    pub mac: Option<String>,
+    /// Where it gets its address.
+    pub addressing: Addressing,
+    /// Whether it is there only in case the application wants it. A kernel without networking
+    /// then leaves it out, and any other interface's default route is preferred to its own.
+    pub fallback: bool,
+}
+
+/// Where an interface gets its IPv4 address.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Addressing {
+    /// From a DHCP server.
+    Dhcp,
+    /// From here.
+    Static(Lease),
+}
+
+/// An interface's IPv4 settings.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lease {
+    /// Its address.
+    pub address: Ipv4Addr,
+    /// The length of its network's prefix.
+    pub prefix: u8,
+    /// The default route.
+    pub gateway: Option<Ipv4Addr>,
+    /// Name servers, which replace those of [`Names`] and the user's own /etc/resolv.conf.
+    pub dns: Vec<Ipv4Addr>,
+}
+
+/// The guest's name, and how it resolves others unless the user has supplied the files.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Names {
+    /// The guest's host name.
+    pub hostname: String,
+    /// The lines of /etc/hosts, after those for localhost.
+    pub hosts: Vec<(Ipv4Addr, String)>,
+    /// The name servers of /etc/resolv.conf.
+    pub servers: Vec<Ipv4Addr>,
+}
