@@ -37,10 +37,10 @@ struct ukl_counters {
 	uint64_t udp_send;         /* sends that went straight to UDP */
 	uint64_t udp_recv;         /* receives that went straight to UDP */
 	uint64_t fallback;         /* shortcut calls that needed the ordinary path */
-	uint64_t leaf;             /* calls answered on the application's stack */
+	uint64_t leaf;             /* calls answered on the application's own stack */
 	uint64_t ret;              /* interrupts and faults that returned without IRET */
-	uint64_t deferred;         /* reschedules that a section put off */
-	uint64_t overruns;         /* sections that outlasted their budget */
+	uint64_t deferred;         /* reschedules that a run-to-completion section put off */
+	uint64_t overruns;         /* such sections that outlasted their budget */
 	uint64_t batched;          /* packets that were sent as part of a batch */
 	uint64_t requests;         /* segments that went from a driver straight to TCP */
 	uint64_t replies;          /* segments that went from TCP straight to a driver */
@@ -85,10 +85,10 @@ int ukl_set_batching(int on);
 #define UKL_SECTION_MAX_NS 1000000000
 
 /*
- * Runs to completion: until the section ends or its budget does, this thread
- * keeps its CPU unless it sleeps, and its signals wait. It is not mutual
- * exclusion. Pass the result to ukl_section_end. A section that begins inside
- * another shares its budget. EINVAL: the budget is 0 or over the maximum.
+ * Begins a run-to-completion section: until it ends or its time budget runs out,
+ * this thread keeps its CPU unless it sleeps, and its signals wait. It is not
+ * mutual exclusion. Pass the result to ukl_section_end. A section that begins
+ * inside another shares its budget. EINVAL: the budget is 0 or over the maximum.
  */
 long ukl_section_begin(uint64_t budget_ns);
 void ukl_section_end(long token);

@@ -3,11 +3,11 @@ use libc::c_long;
 use crate::NotSend;
 use crate::gate::entry;
 
-/// A stretch in which this thread's packets wait in a virtio network device's ring, so that the
-/// device is told of many at once.
+/// A guard that batches this thread's packets: they wait in a virtio network device's ring, so that
+/// the device is notified of many at once.
 ///
-/// In a virtual machine, each kick of the device is an exit. An event loop should hold a batch
-/// while it answers the sockets that are ready.
+/// In a virtual machine, each notification is an exit to the host. An event loop should hold a
+/// batch while it answers the sockets that are ready.
 ///
 /// Every way of sending takes part, and returns what it always does. The packets leave, in order,
 /// when the guard is dropped, when 64 are waiting, when the thread sleeps or is preempted, or at
@@ -33,10 +33,18 @@ use crate::gate::entry;
 /// let batch = ukl_shortcuts::SendBatch::begin();
 /// std::thread::spawn(move || drop(batch));
 /// ```
+///
+/// # Invariants
+///
+/// - The guard stays on the thread that made it.
+/// - It turns batching off only if it was the one to turn it on.
+///
+/// Only speed depends on them, so forgetting a guard is safe.
 #[derive(Debug)]
 #[must_use = "dropping the guard ends the batch"]
 #[doc(alias = "ukl_set_batching")]
 pub struct SendBatch {
+    /// Whether batching was already on, so that an outer guard ends the batch.
     nested: bool,
     _thread: NotSend,
 }
@@ -44,7 +52,8 @@ pub struct SendBatch {
 impl SendBatch {
     /// Begins a batch.
     pub fn begin() -> Self {
-        Self { nested: set(true), _thread: NotSend::default() }
+        let was_on = set(true);
+        Self { nested: was_on, _thread: NotSend::default() }
     }
 }
 
@@ -56,9 +65,11 @@ impl Drop for SendBatch {
     }
 }
 
-/// Returns the old setting, which outside ring 0 is always off.
+/// Turns this thread's batching on or off. Returns the old setting, which outside ring 0 is
+/// always off.
 pub(crate) fn set(on: bool) -> bool {
-    // SAFETY: it takes any integer, and only delays this thread's packets for a bounded time.
+    // SAFETY: the entry point takes any integer, and only delays this thread's packets for a
+    // bounded time. That holds even if the invariants of `SendBatch` do not.
     let old = unsafe { entry!(__ukl_set_batching(c_long::from(on))) };
     old == Ok(1)
 }

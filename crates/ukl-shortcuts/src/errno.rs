@@ -3,6 +3,9 @@ use std::{fmt, io};
 /// This crate's result.
 pub type Result<T> = std::result::Result<T, Errno>;
 
+/// The kernel returns an error as its negated number, which is at most this.
+const MAX_ERRNO: isize = 4095;
+
 /// An error number from the kernel. `?` turns it into an [`io::Error`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Errno(pub(crate) i32);
@@ -34,14 +37,15 @@ impl Errno {
         io::Error::from(self).kind()
     }
 
+    /// This thread's `errno`.
     pub(crate) fn last() -> Self {
         Self(io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO))
     }
 
-    /// Splits a value that the kernel returned.
+    /// Tells an error from a result, in a value that the kernel returned.
     #[inline]
     pub(crate) fn check(returned: isize) -> Result<usize> {
-        if (-4095..0).contains(&returned) {
+        if (-MAX_ERRNO..0).contains(&returned) {
             Err(Self(-returned as i32))
         } else {
             Ok(returned as usize)

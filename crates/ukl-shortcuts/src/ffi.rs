@@ -8,7 +8,7 @@ use libc::{c_int, c_long, c_ulong, c_void, iovec, size_t, sockaddr, socklen_t, s
 use crate::gate::{self, entry};
 use crate::{Errno, Result, batch, bypass, pinned, raw, section};
 
-/// C's convention: `failure`, with `errno` set.
+/// Follows C's convention: an error sets `errno`, and becomes the value `failure`.
 #[inline]
 fn or_errno<T>(result: Result<T>, failure: T) -> T {
     result.unwrap_or_else(|errno| {
@@ -18,8 +18,9 @@ fn or_errno<T>(result: Result<T>, failure: T) -> T {
     })
 }
 
+/// A count, or -1 with `errno` set.
 #[inline]
-fn count(result: Result<usize>) -> ssize_t {
+fn count_or_errno(result: Result<usize>) -> ssize_t {
     or_errno(result.map(|count| count as ssize_t), -1)
 }
 
@@ -35,12 +36,14 @@ unsafe extern "C" fn ukl_get_counters(counters: *mut c_void, size: size_t) -> c_
         counters.write_bytes(0, size);
         entry!(__ukl_counters(counters, size as c_ulong))
     };
-    if result == Err(Errno::NOSYS) { 0 } else { count(result) as c_int }
+    // Outside ring 0, the zeros are the answer.
+    if result == Err(Errno::NOSYS) { 0 } else { count_or_errno(result) as c_int }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ukl_set_bypass(setting: c_long) -> c_long {
-    or_errno(if setting < 0 { Err(Errno::INVAL) } else { Ok(bypass::set(setting)) }, -1)
+    let result = if setting < 0 { Err(Errno::INVAL) } else { Ok(bypass::set(setting)) };
+    or_errno(result, -1)
 }
 
 #[unsafe(no_mangle)]
@@ -56,7 +59,7 @@ unsafe extern "C" fn ukl_tcp_send(
     flags: c_int,
 ) -> ssize_t {
     // SAFETY: the caller has met the needs of send.
-    count(unsafe { raw::tcp_send(fd, buffer, length, flags as u32) })
+    count_or_errno(unsafe { raw::tcp_send(fd, buffer, length, flags as u32) })
 }
 
 #[unsafe(no_mangle)]
@@ -67,7 +70,7 @@ unsafe extern "C" fn ukl_tcp_recv(
     flags: c_int,
 ) -> ssize_t {
     // SAFETY: the caller has met the needs of recv.
-    count(unsafe { raw::tcp_recv(fd, buffer, length, flags as u32) })
+    count_or_errno(unsafe { raw::tcp_recv(fd, buffer, length, flags as u32) })
 }
 
 #[unsafe(no_mangle)]
@@ -78,7 +81,7 @@ unsafe extern "C" fn ukl_tcp_sendv(
     flags: c_int,
 ) -> ssize_t {
     // SAFETY: the caller has met the needs of writev.
-    count(unsafe { raw::tcp_send_vectored(fd, buffers, length, flags as u32) })
+    count_or_errno(unsafe { raw::tcp_send_vectored(fd, buffers, length, flags as u32) })
 }
 
 #[unsafe(no_mangle)]
@@ -89,7 +92,7 @@ unsafe extern "C" fn ukl_tcp_recvv(
     flags: c_int,
 ) -> ssize_t {
     // SAFETY: the caller has met the needs of readv.
-    count(unsafe { raw::tcp_recv_vectored(fd, buffers, length, flags as u32) })
+    count_or_errno(unsafe { raw::tcp_recv_vectored(fd, buffers, length, flags as u32) })
 }
 
 #[unsafe(no_mangle)]
@@ -102,7 +105,9 @@ unsafe extern "C" fn ukl_udp_send(
     to_length: socklen_t,
 ) -> ssize_t {
     // SAFETY: the caller has met the needs of sendto.
-    count(unsafe { raw::udp_send(fd, buffer, length, flags as u32, to.cast(), to_length as c_int) })
+    count_or_errno(unsafe {
+        raw::udp_send(fd, buffer, length, flags as u32, to.cast(), to_length as c_int)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -115,14 +120,15 @@ unsafe extern "C" fn ukl_udp_recv(
     from_length: *mut socklen_t,
 ) -> ssize_t {
     // SAFETY: the caller has met the needs of recvfrom.
-    count(unsafe {
+    count_or_errno(unsafe {
         raw::udp_recv(fd, buffer, length, flags as u32, from.cast(), from_length.cast())
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ukl_section_begin(budget_ns: u64) -> c_long {
-    or_errno(section::begin(Duration::from_nanos(budget_ns)).map(|token| token as c_long), -1)
+    let result = section::begin(Duration::from_nanos(budget_ns));
+    or_errno(result.map(|token| token as c_long), -1)
 }
 
 #[unsafe(no_mangle)]
@@ -137,12 +143,15 @@ extern "C" fn ukl_pinned_alloc(size: size_t) -> *mut c_void {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ukl_pinned_free(buffer: *mut c_void, size: size_t) -> c_int {
+    if buffer.is_null() {
+        return 0;
+    }
     // SAFETY: the caller has finished with the buffer, which is a mapping of that size.
-    if buffer.is_null() { 0 } else { unsafe { libc::munmap(buffer, size) } }
+    unsafe { libc::munmap(buffer, size) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ukl_kernel_call(function: *const c_void, arguments: &[usize; 6]) -> c_long {
     // SAFETY: the caller answers for the function and its arguments.
-    count(unsafe { gate::call(function.addr(), gate::NO_SYSCALL, *arguments) }) as c_long
+    count_or_errno(unsafe { gate::call(function.addr(), gate::NO_SYSCALL, *arguments) }) as c_long
 }

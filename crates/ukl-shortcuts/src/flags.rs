@@ -25,3 +25,21 @@ bitflags::bitflags! {
         const WAITALL = libc::MSG_WAITALL as u32;
     }
 }
+
+impl SendFlags {
+    /// The bits of the flags above, and no others. Safe code can set any bit, and one such as
+    /// `MSG_ZEROCOPY` would have the kernel read a buffer after the call has returned.
+    #[inline]
+    pub(crate) fn known_bits(self) -> u32 {
+        (self & Self::all()).bits()
+    }
+}
+
+impl RecvFlags {
+    /// The bits of the flags above, and no others. Safe code can set any bit, and one such as
+    /// `MSG_TRUNC` would have the kernel report more bytes than it wrote.
+    #[inline]
+    pub(crate) fn known_bits(self) -> u32 {
+        (self & Self::all()).bits()
+    }
+}

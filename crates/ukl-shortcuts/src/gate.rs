@@ -1,4 +1,7 @@
 //! The one way into the kernel.
+//!
+//! The gate is the kernel's entry for a ring-0 application: the code that it jumps to in place of
+//! executing `syscall`. It moves to the kernel stack, and calls the function that it is given.
 
 use libc::c_long;
 
@@ -31,24 +34,33 @@ macro_rules! __import {
     }};
 }
 
-/// Calls an entry point of `ukl-sys`, with arguments of the types that it is declared with.
-/// `$number` is the system call that it stands in for, if any.
+/// Calls one of the kernel's entry points, which `ukl-sys` declares, by way of [`call`].
+///
+/// - `entry!(function(a, b), in_place_of = libc::SYS_name)` is for a shortcut. Where the shortcut
+///   cannot be taken, that system call is made with the same arguments.
+/// - `entry!(function(a, b))` is for a service that no system call gives. Outside ring 0 it fails
+///   with [`Errno::NOSYS`].
 macro_rules! entry {
-    ($name:ident($($argument:expr),*) $(as $number:expr)?) => {{
+    ($name:ident($($argument:expr),*)) => {
+        $crate::gate::entry!($name($($argument),*), in_place_of = $crate::gate::NO_SYSCALL)
+    };
+    ($name:ident($($argument:expr),*), in_place_of = $syscall:expr) => {{
+        // The gate takes untyped words. This direct call, which is never run or linked, has the
+        // compiler check the arguments against the declaration in the kernel's header.
         if false {
-            // This is never run or linked. It holds the call to the header's declaration.
             let _: libc::c_long = ukl_sys::$name($($argument),*);
         }
-        let number = [$($number,)? $crate::gate::NO_SYSCALL][0];
-        $crate::gate::call($crate::__import!($name), number, [$($argument as usize),*])
+        let function = $crate::__import!($name);
+        let arguments = [$($argument as usize),*];
+        $crate::gate::call(function, $syscall, arguments)
     }};
 }
 pub(crate) use entry;
 
-/// The number for a function that stands in for no system call.
+/// The system call number for a function that stands in for no system call.
 pub(crate) const NO_SYSCALL: c_long = ukl_sys::UKL_NR_CALL as c_long;
 
-/// Calls `function` through the gate. Outside ring 0, makes the system call `number`.
+/// Calls `function` through the gate. Outside ring 0, makes the system call `syscall`.
 ///
 /// # Safety
 ///
@@ -56,19 +68,19 @@ pub(crate) const NO_SYSCALL: c_long = ukl_sys::UKL_NR_CALL as c_long;
 #[inline]
 pub(crate) unsafe fn call<const N: usize>(
     function: usize,
-    number: c_long,
+    syscall: c_long,
     arguments: [usize; N],
 ) -> Result<usize> {
     // SAFETY: as the caller has promised.
-    if let Some(returned) = unsafe { call_in_ring0(function, number, arguments) } {
+    if let Some(returned) = unsafe { call_in_ring0(function, syscall, arguments) } {
         return Errno::check(returned);
     }
-    if number == NO_SYSCALL {
+    if syscall == NO_SYSCALL {
         return Err(Errno::NOSYS);
     }
-    let [a, b, c, d, e, f] = padded(arguments);
+    let [arg0, arg1, arg2, arg3, arg4, arg5] = padded(arguments);
     // SAFETY: as the caller has promised. The kernel ignores arguments that it does not take.
-    match unsafe { libc::syscall(number, a, b, c, d, e, f) } {
+    match unsafe { libc::syscall(syscall, arg0, arg1, arg2, arg3, arg4, arg5) } {
         -1 => Err(Errno::last()),
         returned => Ok(returned as usize),
     }
@@ -83,41 +95,59 @@ pub(crate) unsafe fn call<const N: usize>(
 #[cfg(target_arch = "x86_64")]
 pub(crate) unsafe fn call_in_ring0<const N: usize>(
     function: usize,
-    number: c_long,
+    syscall: c_long,
     arguments: [usize; N],
 ) -> Option<isize> {
-    use std::arch::asm;
-
-    let selector: u32;
-    // SAFETY: reading CS has no effect.
-    unsafe {
-        asm!("mov {:e}, cs", out(reg) selector, options(pure, nomem, nostack, preserves_flags))
-    };
     // A copy of the executable knows the kernel's addresses too, but runs in ring 3.
-    if selector & 3 != 0 || function == 0 {
+    if current_ring() != 0 || function == 0 {
         return None;
     }
 
-    let [a, b, c, d, e, f] = padded(arguments);
+    let [arg0, arg1, arg2, arg3, arg4, arg5] = padded(arguments);
+    // A kernel address fits in 32 bits, and Linux ignores the high half of RAX in a system call.
+    // So the gate finds the function there, while a tracer or a restart sees the ordinary call.
+    let function_and_syscall = function << 32 | syscall as usize;
+    let gate = crate::__import!(__ukl_gate);
     let returned;
     // SAFETY: we are in ring 0 of the kernel that we were linked against. The gate keeps the
-    // callee-saved and vector registers, and does not touch our stack. It needs the SYSCALL before
-    // the return address for restarts, and the kernel ignores the high half of RAX there.
+    // callee-saved and vector registers, and does not touch our stack.
     unsafe {
-        asm!(
+        std::arch::asm!(
+            // The gate returns to the address in RCX, as a system call does.
             "lea rcx, [rip + 2f]",
             "jmp r11",
+            // This is skipped, unless Linux steps back from the return address to restart the call.
             "syscall",
             "2:",
-            inlateout("rax") function << 32 | number as usize => returned,
-            inlateout("r11") crate::__import!(__ukl_gate) => _,
+            inlateout("rax") function_and_syscall => returned,
+            inlateout("r11") gate => _,
             out("rcx") _,
-            inlateout("rdi") a => _, inlateout("rsi") b => _, inlateout("rdx") c => _,
-            inlateout("r10") d => _, inlateout("r8") e => _, inlateout("r9") f => _,
+            inlateout("rdi") arg0 => _,
+            inlateout("rsi") arg1 => _,
+            inlateout("rdx") arg2 => _,
+            inlateout("r10") arg3 => _,
+            inlateout("r8") arg4 => _,
+            inlateout("r9") arg5 => _,
             options(nostack),
         );
     }
     Some(returned)
+}
+
+/// The privilege level, which is the low two bits of CS.
+#[inline]
+#[cfg(target_arch = "x86_64")]
+fn current_ring() -> u32 {
+    let selector: u32;
+    // SAFETY: reading CS has no effect.
+    unsafe {
+        std::arch::asm!(
+            "mov {:e}, cs",
+            out(reg) selector,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    selector & 3
 }
 
 /// # Safety
@@ -132,6 +162,7 @@ pub(crate) unsafe fn call_in_ring0<const N: usize>(
     None
 }
 
+/// `arguments`, followed by zeros for the registers that they do not fill.
 #[inline]
 fn padded<const N: usize>(arguments: [usize; N]) -> [usize; 6] {
     const { assert!(N <= 6, "a kernel function takes at most six arguments through the gate") };

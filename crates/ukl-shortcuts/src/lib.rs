@@ -21,7 +21,7 @@
 //! | For | Use |
 //! |---|---|
 //! | Sockets | [`tcp`], [`udp`], and with the `tokio` feature, `tokio` |
-//! | Replying to many sockets with one kick of the device | [`SendBatch`] |
+//! | Replying to many sockets with one notification of the device | [`SendBatch`] |
 //! | Choosing which calls skip Linux's entry work | [`Bypass`] |
 //! | Keeping the CPU for a while | [`RunToCompletion`] |
 //! | Memory that never faults | [`PinnedBuffer`] |
@@ -54,5 +54,6 @@ pub use pinned::PinnedBuffer;
 pub use section::RunToCompletion;
 pub use status::{Counters, Mode, counters, mode};
 
-/// Keeps a guard on the thread whose state it restores.
+/// A field that makes a guard neither `Send` nor `Sync`, so that it is dropped on the thread whose
+/// state it restores.
 type NotSend = std::marker::PhantomData<*const ()>;

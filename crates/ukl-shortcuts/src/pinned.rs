@@ -30,15 +30,22 @@ use crate::{Errno, Result};
 /// drop(buffer);
 /// println!("{bytes:?}");
 /// ```
+///
+/// # Invariants
+///
+/// - **Mapped:** the bytes are one whole readable and writable mapping, from [`new`](Self::new)
+///   until the drop.
+/// - **Initialised:** the kernel zeroed them, and they have had only bytes written to them since.
+/// - **Owned:** nothing else in this process refers to them.
 #[doc(alias = "ukl_pinned_alloc", alias = "vmalloc")]
 pub struct PinnedBuffer {
-    /// Invariant: a readable, writable mapping that nothing else in this process refers to.
     bytes: NonNull<[u8]>,
 }
 
-// SAFETY: by the invariant it owns its bytes, as a Box<[u8]> does.
+// SAFETY: by the invariants the bytes are owned, as those of a Box<[u8]> are, and any thread can
+// use or unmap a mapping.
 unsafe impl Send for PinnedBuffer {}
-// SAFETY: a shared reference can only read them.
+// SAFETY: by the invariants the bytes are owned, and a shared reference can only read them.
 unsafe impl Sync for PinnedBuffer {}
 
 impl PinnedBuffer {
@@ -48,7 +55,9 @@ impl PinnedBuffer {
     ///
     /// [`Errno::INVAL`] if `length` is zero, and [`Errno::NOMEM`] if that much is not free.
     pub fn new(length: usize) -> Result<Self> {
-        Ok(Self { bytes: NonNull::slice_from_raw_parts(allocate(length)?, length) })
+        // INVARIANT: the mapping is new, zeroed and `length` bytes long, and only we know of it.
+        let start = allocate(length)?;
+        Ok(Self { bytes: NonNull::slice_from_raw_parts(start, length) })
     }
 }
 
@@ -56,21 +65,24 @@ impl Deref for PinnedBuffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        // SAFETY: by the invariant, and the bytes start as zeros.
+        // SAFETY: by the invariants the bytes are mapped and initialised. They are owned, so the
+        // borrow of `self` keeps writers away.
         unsafe { slice::from_raw_parts(self.bytes.cast().as_ptr(), self.bytes.len()) }
     }
 }
 
 impl DerefMut for PinnedBuffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: by the invariant, and we are borrowed exclusively.
+        // SAFETY: by the invariants the bytes are mapped and initialised. They are owned, so the
+        // exclusive borrow of `self` is the only way to them.
         unsafe { self.bytes.as_mut() }
     }
 }
 
 impl Drop for PinnedBuffer {
     fn drop(&mut self) {
-        // SAFETY: by the invariant, nothing uses the mapping after this.
+        // SAFETY: by the invariants this is one whole mapping, and it is owned, so nothing uses it
+        // afterwards.
         unsafe { libc::munmap(self.bytes.as_ptr().cast(), self.bytes.len()) };
     }
 }
@@ -81,21 +93,24 @@ impl fmt::Debug for PinnedBuffer {
     }
 }
 
-/// A new mapping, which `munmap` frees.
+/// A new, zeroed mapping, which `munmap` frees.
 pub(crate) fn allocate(length: usize) -> Result<NonNull<u8>> {
-    // SAFETY: it takes an integer, and maps memory where there was none.
+    // SAFETY: the entry point takes an integer, and maps memory where there was none.
     let address = match unsafe { entry!(__ukl_map_pinned(length as c_ulong)) } {
+        Ok(address) => ptr::with_exposed_provenance_mut(address),
         Err(Errno::NOSYS) => map_shared(length)?,
-        other => ptr::with_exposed_provenance_mut(other?),
+        Err(errno) => return Err(errno),
     };
     NonNull::new(address).ok_or(Errno::NOMEM)
 }
 
+/// The nearest thing to pinned memory that an ordinary process can have.
 fn map_shared(length: usize) -> Result<*mut u8> {
     // Populating more than there is would wake the OOM killer, where the kernel's path fails.
     // SAFETY: sysconf takes no pointer.
-    let memory = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) * libc::sysconf(libc::_SC_PAGESIZE) };
-    if length > memory as usize {
+    let physical_memory =
+        unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) * libc::sysconf(libc::_SC_PAGESIZE) };
+    if length > physical_memory as usize {
         return Err(Errno::NOMEM);
     }
     let flags = libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_POPULATE;

@@ -3,7 +3,7 @@
 //! Each is unsafe as its system call is: the kernel checks every pointer, but it reads and
 //! writes whatever memory of ours they point to.
 
-use libc::{c_int, c_void, iovec, msghdr};
+use libc::{c_int, c_ulong, c_void, iovec, msghdr};
 
 use crate::Result;
 use crate::gate::entry;
@@ -20,7 +20,7 @@ pub unsafe fn tcp_send(
 ) -> Result<usize> {
     // SAFETY: the caller has met the needs of sendto, whose address is null here.
     unsafe {
-        entry!(__ukl_tcp_send(fd, buffer, length as libc::c_ulong, flags) as libc::SYS_sendto)
+        entry!(__ukl_tcp_send(fd, buffer, length as c_ulong, flags), in_place_of = libc::SYS_sendto)
     }
 }
 
@@ -31,7 +31,10 @@ pub unsafe fn tcp_send(
 pub unsafe fn tcp_recv(fd: c_int, buffer: *mut c_void, length: usize, flags: u32) -> Result<usize> {
     // SAFETY: the caller has met the needs of recvfrom, whose address is null here.
     unsafe {
-        entry!(__ukl_tcp_recv(fd, buffer, length as libc::c_ulong, flags) as libc::SYS_recvfrom)
+        entry!(
+            __ukl_tcp_recv(fd, buffer, length as c_ulong, flags),
+            in_place_of = libc::SYS_recvfrom
+        )
     }
 }
 
@@ -45,12 +48,10 @@ pub unsafe fn tcp_send_vectored(
     count: usize,
     flags: u32,
 ) -> Result<usize> {
-    let message = message(buffers, count);
+    let message = message_of(buffers, count);
+    let message = (&raw const message).cast::<c_void>();
     // SAFETY: the message holds only the buffers, which the caller vouches for.
-    unsafe {
-        entry!(__ukl_tcp_sendmsg(fd, (&raw const message).cast::<c_void>(), flags)
-            as libc::SYS_sendmsg)
-    }
+    unsafe { entry!(__ukl_tcp_sendmsg(fd, message, flags), in_place_of = libc::SYS_sendmsg) }
 }
 
 /// # Safety
@@ -63,13 +64,10 @@ pub unsafe fn tcp_recv_vectored(
     count: usize,
     flags: u32,
 ) -> Result<usize> {
-    let mut message = message(buffers, count);
+    let mut message = message_of(buffers, count);
+    let message = (&raw mut message).cast::<c_void>();
     // SAFETY: the message is ours to write, and holds only the buffers, which the caller vouches for.
-    unsafe {
-        entry!(
-            __ukl_tcp_recvmsg(fd, (&raw mut message).cast::<c_void>(), flags) as libc::SYS_recvmsg
-        )
-    }
+    unsafe { entry!(__ukl_tcp_recvmsg(fd, message, flags), in_place_of = libc::SYS_recvmsg) }
 }
 
 /// # Safety
@@ -86,8 +84,10 @@ pub unsafe fn udp_send(
 ) -> Result<usize> {
     // SAFETY: the caller has met the needs of sendto.
     unsafe {
-        entry!(__ukl_udp_send(fd, buffer, length as libc::c_ulong, flags, to, to_length)
-            as libc::SYS_sendto)
+        entry!(
+            __ukl_udp_send(fd, buffer, length as c_ulong, flags, to, to_length),
+            in_place_of = libc::SYS_sendto
+        )
     }
 }
 
@@ -105,13 +105,16 @@ pub unsafe fn udp_recv(
 ) -> Result<usize> {
     // SAFETY: the caller has met the needs of recvfrom.
     unsafe {
-        entry!(__ukl_udp_recv(fd, buffer, length as libc::c_ulong, flags, from, from_length)
-            as libc::SYS_recvfrom)
+        entry!(
+            __ukl_udp_recv(fd, buffer, length as c_ulong, flags, from, from_length),
+            in_place_of = libc::SYS_recvfrom
+        )
     }
 }
 
+/// A message that has only these buffers: no address and no control data.
 #[inline]
-fn message(buffers: *const iovec, count: usize) -> msghdr {
+fn message_of(buffers: *const iovec, count: usize) -> msghdr {
     // SAFETY: a msghdr is integers and pointers, and with all of them zero it is empty.
     let mut message: msghdr = unsafe { std::mem::zeroed() };
     message.msg_iov = buffers.cast_mut();

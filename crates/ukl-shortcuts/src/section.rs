@@ -5,8 +5,11 @@ use libc::c_ulong;
 use crate::gate::entry;
 use crate::{Errno, NotSend, Result};
 
-/// A stretch in which this thread keeps its CPU and takes no signals, until it is dropped or its
-/// time runs out.
+/// The token of a caller that has no section of its own to end.
+const NO_TOKEN: c_ulong = 0;
+
+/// A guard for a run-to-completion section: a stretch of code in which this thread keeps its CPU
+/// and takes no signals. The section ends when the guard is dropped, or its time budget runs out.
 ///
 /// It is not mutual exclusion. Interrupts and other CPUs go on, and other threads run whenever
 /// this one sleeps. Faults, `SIGKILL` and `SIGSTOP` are never held. Outside ring 0 it does nothing.
@@ -33,6 +36,14 @@ use crate::{Errno, NotSend, Result};
 /// let section = RunToCompletion::begin(RunToCompletion::MAX_BUDGET);
 /// std::thread::spawn(move || drop(section));
 /// ```
+///
+/// # Invariants
+///
+/// - The guard stays on the thread that made it.
+/// - It holds the kernel's token for the section that it began, or no token if it began none:
+///   inside another section, or outside ring 0. So it can end no section but its own.
+///
+/// The budget bounds a section whatever becomes of its guard, so forgetting one is safe.
 #[derive(Debug)]
 #[must_use = "dropping the guard ends the section"]
 #[doc(alias = "ukl_section_begin")]
@@ -61,21 +72,25 @@ impl Drop for RunToCompletion {
     }
 }
 
-/// Returns the token that ends the section, or 0 if there is nothing for the caller to end.
+/// Begins a section, and returns the token that ends it, or [`NO_TOKEN`].
 pub(crate) fn begin(budget: Duration) -> Result<c_ulong> {
     if budget.is_zero() || budget > RunToCompletion::MAX_BUDGET {
         return Err(Errno::INVAL);
     }
-    // SAFETY: it takes an integer, and changes this thread's scheduling for a bounded time.
+    // SAFETY: the entry point takes an integer, and changes this thread's scheduling for a bounded
+    // time.
     match unsafe { entry!(__ukl_section_begin(budget.as_nanos() as c_ulong)) } {
-        Err(Errno::NOSYS) => Ok(0),
-        other => other.map(|token| token as c_ulong),
+        Ok(token) => Ok(token as c_ulong),
+        Err(Errno::NOSYS) => Ok(NO_TOKEN),
+        Err(errno) => Err(errno),
     }
 }
 
+/// Ends the section that `token` names, if it is still open.
 pub(crate) fn end(token: c_ulong) {
-    if token != 0 {
-        // SAFETY: it takes any integer, and ignores a token that is not this thread's current one.
+    if token != NO_TOKEN {
+        // SAFETY: by the invariants of `RunToCompletion`, a guard's token is this thread's own. C
+        // may pass any integer, but the kernel ignores all but this thread's current token.
         let _ = unsafe { entry!(__ukl_section_end(token)) };
     }
 }

@@ -20,7 +20,12 @@ pub enum Mode {
 
 impl fmt::Display for Mode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(["linux", "base", "bypass", "shortcut"][*self as usize])
+        f.pad(match self {
+            Self::Linux => "linux",
+            Self::Base => "base",
+            Self::Bypass => "bypass",
+            Self::Shortcut => "shortcut",
+        })
     }
 }
 
@@ -33,7 +38,7 @@ impl fmt::Display for Mode {
 /// ```
 #[doc(alias = "ukl_mode")]
 pub fn mode() -> Mode {
-    // SAFETY: it takes no arguments and changes nothing.
+    // SAFETY: the entry point takes no arguments and changes nothing.
     match unsafe { entry!(__ukl_mode()) }.map(|mode| mode as u32) {
         Ok(ukl_sys::UKL_MODE_BASE) => Mode::Base,
         Ok(ukl_sys::UKL_MODE_BYPASS) => Mode::Bypass,
@@ -77,7 +82,7 @@ counters! {
     udp_recv,
     /// Shortcut calls whose descriptor needed the ordinary path.
     fallback,
-    /// Calls that a leaf answered without leaving the application's stack.
+    /// Calls that were answered on the application's own stack, which the `nss` option allows.
     leaf,
     /// Interrupts and faults that returned without IRET.
     ret,
@@ -97,7 +102,8 @@ counters! {
 #[doc(alias = "ukl_counters")]
 pub fn counters() -> Counters {
     let mut counters = ukl_sys::ukl_counters::default();
-    let (pointer, size) = ((&raw mut counters).cast::<c_void>(), size_of_val(&counters) as c_ulong);
+    let pointer = (&raw mut counters).cast::<c_void>();
+    let size = size_of_val(&counters) as c_ulong;
     // SAFETY: the kernel writes at most `size` bytes of integers. It fails only outside ring 0.
     let _ = unsafe { entry!(__ukl_counters(pointer, size)) };
     counters.into()

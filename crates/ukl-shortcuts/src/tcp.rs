@@ -17,7 +17,7 @@ const MAX_BUFFERS: usize = libc::UIO_MAXIOV as usize;
 #[doc(alias = "ukl_tcp_send")]
 #[inline]
 pub fn send(socket: impl AsFd, buffer: &[u8], flags: SendFlags) -> Result<usize> {
-    let flags = (flags & SendFlags::all()).bits();
+    let flags = flags.known_bits();
     // SAFETY: the kernel reads only the slice, and with these flags only during the call.
     unsafe {
         raw::tcp_send(socket.as_fd().as_raw_fd(), buffer.as_ptr().cast(), buffer.len(), flags)
@@ -47,7 +47,7 @@ pub fn send(socket: impl AsFd, buffer: &[u8], flags: SendFlags) -> Result<usize>
 #[doc(alias = "ukl_tcp_recv")]
 #[inline]
 pub fn recv(socket: impl AsFd, buffer: &mut [u8], flags: RecvFlags) -> Result<usize> {
-    let flags = (flags & RecvFlags::all()).bits();
+    let flags = flags.known_bits();
     // SAFETY: the kernel writes only the slice, which is ours alone, and any bytes suit it.
     unsafe {
         raw::tcp_recv(socket.as_fd().as_raw_fd(), buffer.as_mut_ptr().cast(), buffer.len(), flags)
@@ -62,7 +62,8 @@ pub fn send_vectored(
     buffers: &[IoSlice<'_>],
     flags: SendFlags,
 ) -> Result<usize> {
-    let (count, flags) = (buffers.len().min(MAX_BUFFERS), (flags & SendFlags::all()).bits());
+    let count = buffers.len().min(MAX_BUFFERS);
+    let flags = flags.known_bits();
     // SAFETY: an IoSlice has the layout of an iovec, and each is a live slice.
     unsafe {
         raw::tcp_send_vectored(socket.as_fd().as_raw_fd(), buffers.as_ptr().cast(), count, flags)
@@ -77,7 +78,8 @@ pub fn recv_vectored(
     buffers: &mut [IoSliceMut<'_>],
     flags: RecvFlags,
 ) -> Result<usize> {
-    let (count, flags) = (buffers.len().min(MAX_BUFFERS), (flags & RecvFlags::all()).bits());
+    let count = buffers.len().min(MAX_BUFFERS);
+    let flags = flags.known_bits();
     // SAFETY: an IoSliceMut has the layout of an iovec, and each is a slice that is ours alone.
     unsafe {
         raw::tcp_recv_vectored(socket.as_fd().as_raw_fd(), buffers.as_ptr().cast(), count, flags)
@@ -94,7 +96,8 @@ pub fn recv_vectored(
 ///
 /// let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
 /// let mut client = TcpStream::connect(listener.local_addr()?)?;
-/// let mut server = TcpStream::from(listener.accept()?.0);
+/// let (accepted, _peer) = listener.accept()?;
+/// let mut server = TcpStream::from(accepted);
 ///
 /// client.write_all(b"hello")?;
 /// client.shutdown(std::net::Shutdown::Write)?;

@@ -104,10 +104,10 @@ impl TcpStream {
             // A short transfer clears it too, which saves a call that could only fail.
             let _ = self.0.try_io(interest, || {
                 result = transfer();
-                let drained = result.map_or_else(
-                    |errno| errno == Errno::AGAIN,
-                    |count| (1..wanted).contains(&count),
-                );
+                let drained = match result {
+                    Ok(count) => (1..wanted).contains(&count),
+                    Err(errno) => errno == Errno::AGAIN,
+                };
                 if drained { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
             });
             if result != Err(Errno::AGAIN) {
@@ -145,7 +145,8 @@ impl AsyncRead for TcpStream {
     ) -> Poll<io::Result<()>> {
         // SAFETY: only the kernel writes to the slice, and it writes only initialised bytes.
         let unfilled = unsafe { buffer.unfilled_mut() };
-        let (start, length) = (unfilled.as_mut_ptr().cast(), unfilled.len());
+        let start = unfilled.as_mut_ptr().cast();
+        let length = unfilled.len();
         if length == 0 {
             return Poll::Ready(Ok(()));
         }

@@ -7,16 +7,18 @@
 //! use std::net::UdpSocket;
 //! use ukl_shortcuts::{RecvFlags, SendFlags, udp};
 //!
-//! let (a, b) = (UdpSocket::bind("127.0.0.1:0")?, UdpSocket::bind("127.0.0.1:0")?);
-//! udp::send_to(&a, b"ping", SendFlags::empty(), b.local_addr()?)?;
+//! let sender = UdpSocket::bind("127.0.0.1:0")?;
+//! let receiver = UdpSocket::bind("127.0.0.1:0")?;
+//! udp::send_to(&sender, b"ping", SendFlags::empty(), receiver.local_addr()?)?;
 //!
 //! let mut buffer = [0; 16];
-//! let (length, from) = udp::recv_from(&b, &mut buffer, RecvFlags::empty())?;
-//! assert_eq!((&buffer[..length], from), (&b"ping"[..], Some(a.local_addr()?)));
+//! let (length, from) = udp::recv_from(&receiver, &mut buffer, RecvFlags::empty())?;
+//! assert_eq!(&buffer[..length], b"ping");
+//! assert_eq!(from, Some(sender.local_addr()?));
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
-use std::net::{SocketAddr, SocketAddrV6};
+use std::net::{SocketAddr, SocketAddrV4, SocketAddrV6};
 use std::os::fd::{AsFd, AsRawFd};
 use std::ptr;
 
@@ -51,7 +53,8 @@ pub fn recv_from(
     buffer: &mut [u8],
     flags: RecvFlags,
 ) -> Result<(usize, Option<SocketAddr>)> {
-    let (fd, flags) = (socket.as_fd().as_raw_fd(), (flags & RecvFlags::all()).bits());
+    let fd = socket.as_fd().as_raw_fd();
+    let flags = flags.known_bits();
     let mut from = Address { bytes: [0; Address::SIZE] };
     let mut size = Address::SIZE as c_int;
     // SAFETY: the kernel writes only the slice, `size`, and at most `size` bytes of `from`.
@@ -74,13 +77,19 @@ fn send_to_address(
     flags: SendFlags,
     to: Option<&Address>,
 ) -> Result<usize> {
-    let (fd, flags) = (socket.as_fd().as_raw_fd(), (flags & SendFlags::all()).bits());
-    let (to, size) = to.map_or((ptr::null(), 0), |to| (ptr::from_ref(to), Address::SIZE as c_int));
+    let fd = socket.as_fd().as_raw_fd();
+    let flags = flags.known_bits();
+    let size = if to.is_some() { Address::SIZE as c_int } else { 0 };
+    let to = to.map_or(ptr::null(), ptr::from_ref);
     // SAFETY: the kernel reads only the slice and the address, and only during the call.
     unsafe { raw::udp_send(fd, buffer.as_ptr().cast(), buffer.len(), flags, to.cast(), size) }
 }
 
-/// Invariant: every byte is initialised, so any member may be read.
+/// An IPv4 or IPv6 socket address, as the kernel lays it out.
+///
+/// # Invariants
+///
+/// Every byte is initialised, so any member may be read.
 #[repr(C)]
 union Address {
     bytes: [u8; Address::SIZE],
@@ -92,12 +101,20 @@ impl Address {
     const SIZE: usize = size_of::<sockaddr_in6>();
 
     fn decode(&self) -> Option<SocketAddr> {
-        // SAFETY: by the invariant.
-        let (v4, v6) = unsafe { (self.v4, self.v6) };
+        // SAFETY: by the invariant, any member may be read.
+        let v4 = unsafe { self.v4 };
+        // SAFETY: by the invariant, any member may be read.
+        let v6 = unsafe { self.v6 };
+        // Both members begin with the family.
         match c_int::from(v4.sin_family) {
-            AF_INET => Some((v4.sin_addr.s_addr.to_ne_bytes(), u16::from_be(v4.sin_port)).into()),
+            AF_INET => {
+                let ip = v4.sin_addr.s_addr.to_ne_bytes().into();
+                let port = u16::from_be(v4.sin_port);
+                Some(SocketAddrV4::new(ip, port).into())
+            }
             AF_INET6 => {
-                let (ip, port) = (v6.sin6_addr.s6_addr.into(), u16::from_be(v6.sin6_port));
+                let ip = v6.sin6_addr.s6_addr.into();
+                let port = u16::from_be(v6.sin6_port);
                 Some(SocketAddrV6::new(ip, port, v6.sin6_flowinfo, v6.sin6_scope_id).into())
             }
             _ => None,
@@ -107,6 +124,7 @@ impl Address {
 
 impl From<SocketAddr> for Address {
     fn from(from: SocketAddr) -> Self {
+        // INVARIANT: the bytes that the shorter member leaves alone are zeros.
         let mut address = Self { bytes: [0; Self::SIZE] };
         match from {
             SocketAddr::V4(from) => {

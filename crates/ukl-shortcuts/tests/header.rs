@@ -4,17 +4,28 @@ const OURS: &str = include_str!("../include/ukl-shortcuts.h");
 const KERNELS: &str = include_str!("../../../kernel/include/uapi/linux/ukl.h");
 const LIBRARY: &str = include_str!("../src/ffi.rs");
 
+/// The fields of `struct ukl_counters`, in order.
 fn counter_names(header: &str) -> Vec<&str> {
-    let body = header.split_once("struct ukl_counters {\n").unwrap().1.split_once("};").unwrap().0;
-    body.lines().map(|line| line.split(';').next().unwrap().rsplit(' ').next().unwrap()).collect()
+    let (_, rest) = header.split_once("struct ukl_counters {\n").unwrap();
+    let (body, _) = rest.split_once("};").unwrap();
+    let mut names = Vec::new();
+    for line in body.lines() {
+        let declaration = line.split(';').next().unwrap();
+        names.push(declaration.rsplit(' ').next().unwrap());
+    }
+    names
 }
 
-fn constants(header: &str) -> Vec<Vec<&str>> {
-    let defines = header.lines().filter_map(|line| line.strip_prefix("#define "));
-    defines
-        .map(|rest| rest.split_whitespace().collect::<Vec<_>>())
-        .filter(|it| it.len() == 2)
-        .collect()
+/// The name and the value of each `#define` whose value is one word.
+fn constants(header: &str) -> Vec<[&str; 2]> {
+    let mut constants = Vec::new();
+    for line in header.lines() {
+        let words: Vec<_> = line.split_whitespace().collect();
+        if let ["#define", name, value] = words[..] {
+            constants.push([name, value]);
+        }
+    }
+    constants
 }
 
 #[test]
@@ -25,7 +36,8 @@ fn the_counters_are_the_kernels() {
 
 #[test]
 fn the_constants_are_the_kernels() {
-    let (ours, kernels) = (constants(OURS), constants(KERNELS));
+    let ours = constants(OURS);
+    let kernels = constants(KERNELS);
     assert!(ours.len() >= 7);
     for constant in ours {
         assert!(kernels.contains(&constant), "{constant:?}");
@@ -34,8 +46,9 @@ fn the_constants_are_the_kernels() {
 
 #[test]
 fn every_function_is_declared() {
+    let definitions = LIBRARY.split("extern \"C\" fn ").skip(1);
     let names: Vec<_> =
-        LIBRARY.split("extern \"C\" fn ").skip(1).map(|it| it.split('(').next().unwrap()).collect();
+        definitions.map(|definition| definition.split('(').next().unwrap()).collect();
     assert!(names.len() >= 14);
     for name in names {
         assert!(OURS.contains(&format!("{name}(")), "{name}");
