@@ -33,10 +33,14 @@ fn main() -> io::Result<()> {
     files(&mut criterion)?;
     sockets(&mut criterion)?;
     faults(&mut criterion);
+    print_output_files()
+}
 
-    for entry in
-        walkdir::WalkDir::new(OUTPUT).into_iter().flatten().filter(|it| it.file_type().is_file())
-    {
+fn print_output_files() -> io::Result<()> {
+    for entry in walkdir::WalkDir::new(OUTPUT).into_iter().flatten() {
+        if !entry.file_type().is_file() {
+            continue;
+        }
         let name = entry.path().strip_prefix(OUTPUT).map_err(io::Error::other)?;
         print!("\x1e{}\n{}", name.display(), fs::read_to_string(entry.path())?);
     }
@@ -48,16 +52,17 @@ fn files(criterion: &mut Criterion) -> io::Result<()> {
     // SAFETY: getppid takes no arguments.
     criterion.bench_function("getppid", |bench| bench.iter(|| unsafe { libc::getppid() }));
 
-    let (zero, null) = (File::open("/dev/zero")?, File::create("/dev/null")?);
-    let (zero, null) = (zero.as_raw_fd(), null.as_raw_fd());
+    let zero_file = File::open("/dev/zero")?;
+    let null_file = File::create("/dev/null")?;
+    let zero = zero_file.as_raw_fd();
+    let null = null_file.as_raw_fd();
     for size in SIZES {
         let mut buffer = vec![0u8; size];
         let start = buffer.as_mut_ptr().cast();
-        // SAFETY: the buffer has `size` bytes, and outlives these closures.
-        let (read, write) = (
-            || unsafe { libc::read(zero, start, size) },
-            || unsafe { libc::write(null, start, size) },
-        );
+        // SAFETY: the buffer has `size` bytes, and outlives this closure.
+        let read = || unsafe { libc::read(zero, start, size) };
+        // SAFETY: the buffer has `size` bytes, and outlives this closure.
+        let write = || unsafe { libc::write(null, start, size) };
         assert_eq!((read(), write()), (size as isize, size as isize));
         criterion.bench_function(&format!("read {size}"), |bench| bench.iter(read));
         criterion.bench_function(&format!("write {size}"), |bench| bench.iter(write));
@@ -69,7 +74,7 @@ fn files(criterion: &mut Criterion) -> io::Result<()> {
 fn sockets(criterion: &mut Criterion) -> io::Result<()> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let sender = TcpStream::connect(listener.local_addr()?)?;
-    let receiver = listener.accept()?.0;
+    let (receiver, _) = listener.accept()?;
     sender.set_nodelay(true)?;
 
     type Transfer<'a> = &'a dyn Fn(&mut [u8]) -> usize;
@@ -79,7 +84,8 @@ fn sockets(criterion: &mut Criterion) -> io::Result<()> {
     let tcp_send: Transfer = &|buffer| tcp::send(&sender, buffer, SendFlags::NOSIGNAL).unwrap();
     let tcp_recv: Transfer = &|buffer| tcp::recv(&receiver, buffer, RecvFlags::empty()).unwrap();
 
-    let (from, to) = (UdpSocket::bind("127.0.0.1:0")?, UdpSocket::bind("127.0.0.1:0")?);
+    let from = UdpSocket::bind("127.0.0.1:0")?;
+    let to = UdpSocket::bind("127.0.0.1:0")?;
     from.connect(to.local_addr()?)?;
     let udp_sendto: Transfer = &|buffer| from.send(buffer).unwrap();
     let udp_recvfrom: Transfer = &|buffer| to.recv_from(buffer).unwrap().0;
@@ -92,11 +98,13 @@ fn sockets(criterion: &mut Criterion) -> io::Result<()> {
         (["udp sendto", "udp recvfrom"], [udp_sendto, udp_recvfrom]),
         (["udp_send", "udp_recv"], [udp_send, udp_recv]),
     ] {
+        // Every exchange sends and then receives. `timed` is the half of `pair` that is reported.
         for (size, timed) in SIZES.into_iter().flat_map(|size| [(size, 0), (size, 1)]) {
             let mut buffer = vec![1; size];
             let mut exchange = |count: usize| {
-                pair.map(|transfer| timed_run(count, |_| assert_eq!(transfer(&mut buffer), size)))
-                    [timed]
+                let times = pair
+                    .map(|transfer| timed_run(count, |_| assert_eq!(transfer(&mut buffer), size)));
+                times[timed]
             };
             criterion.bench_function(&format!("{} {size}", names[timed]), |bench| {
                 // Four of the largest fit in any socket's buffer.
@@ -114,11 +122,13 @@ fn faults(criterion: &mut Criterion) {
     };
     for (name, flags) in [("mmap fault", 0), ("stack fault", libc::MAP_GROWSDOWN)] {
         let fault = |count: usize| {
-            let (length, protection) = ((count + 1) * PAGE, libc::PROT_READ | libc::PROT_WRITE);
+            let length = (count + 1) * PAGE;
+            let protection = libc::PROT_READ | libc::PROT_WRITE;
             // A stack starts as its top page, in a gap of its own, and grows by one for each fault.
             let base = 1usize << 44;
-            let (start, mapped) =
-                if flags == 0 { (base, length) } else { (base + count * PAGE, PAGE) };
+            let is_stack = flags == libc::MAP_GROWSDOWN;
+            let start = if is_stack { base + count * PAGE } else { base };
+            let mapped = if is_stack { PAGE } else { length };
             let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
             let page = |index: usize| null_mut::<u8>().with_addr(base + index * PAGE);
             let wanted = page(0).with_addr(start).cast();
@@ -142,6 +152,7 @@ fn batches(count: u64, most: usize) -> impl Iterator<Item = usize> {
     (0..count as usize).step_by(most).map(move |done| most.min(count as usize - done))
 }
 
+/// How long `count` runs of `operation` take. Each is given its index.
 fn timed_run(count: usize, operation: impl FnMut(usize)) -> Duration {
     let start = Instant::now();
     (0..count).for_each(operation);

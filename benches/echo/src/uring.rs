@@ -21,18 +21,18 @@ const SEND: u64 = u64::MAX - 1;
 #[repr(C, align(4096))]
 struct Entries([BufRingEntry; BUFFERS as usize]);
 
-pub fn serve(listener: &TcpListener) -> io::Result<()> {
+/// Turns Nagle's algorithm off for the connections that `listener` accepts, which inherit that.
+fn set_nodelay(listener: &TcpListener) {
     let on: libc::c_int = 1;
-    // SAFETY: the option is an int. Connections inherit it.
+    let fd = listener.as_raw_fd();
+    // SAFETY: the option is an int.
     unsafe {
-        libc::setsockopt(
-            listener.as_raw_fd(),
-            libc::IPPROTO_TCP,
-            libc::TCP_NODELAY,
-            (&raw const on).cast(),
-            4,
-        )
+        libc::setsockopt(fd, libc::IPPROTO_TCP, libc::TCP_NODELAY, (&raw const on).cast(), 4)
     };
+}
+
+pub fn serve(listener: &TcpListener) -> io::Result<()> {
+    set_nodelay(listener);
     let mut ring: IoUring =
         IoUring::builder().setup_single_issuer().setup_defer_taskrun().build(4096)?;
     ring.submitter().register_files_sparse(CONNECTIONS)?;
@@ -47,22 +47,26 @@ pub fn serve(listener: &TcpListener) -> io::Result<()> {
         ring.submitter().register_buf_ring_with_flags(entries as u64, BUFFERS, 0, 0)?;
         AtomicU16::from_ptr(BufRingEntry::tail(entries).cast_mut())
     };
+    // Gives a buffer to the kernel, to receive into.
     let provide = |id: u16| {
-        let at = tail.load(Ordering::Relaxed);
+        let position = tail.load(Ordering::Relaxed);
         // SAFETY: the index is in the ring, and the kernel reads that entry only once the tail passes it.
-        let entry = unsafe { &mut *entries.add(usize::from(at % BUFFERS)) };
+        let entry = unsafe { &mut *entries.add(usize::from(position % BUFFERS)) };
         entry.set_addr(buffer(id) as u64);
         entry.set_len(BUFFER as u32);
         entry.set_bid(id);
-        tail.store(at.wrapping_add(1), Ordering::Release);
+        tail.store(position.wrapping_add(1), Ordering::Release);
     };
-    (0..BUFFERS).for_each(provide);
+    for id in 0..BUFFERS {
+        provide(id);
+    }
 
     let accept = opcode::AcceptMulti::new(Fd(listener.as_raw_fd())).allocate_file_index(true);
     let (submitter, mut submissions, mut completions) = ring.split();
     let mut first = Some(accept.build().user_data(ACCEPT));
     loop {
         completions.sync();
+        // A new connection needs a receive, and a message needs its reply.
         let requests =
             (&mut completions).filter_map(|done| match (done.user_data(), done.result()) {
                 (ACCEPT, slot @ 0..) => Some(
@@ -71,8 +75,10 @@ pub fn serve(listener: &TcpListener) -> io::Result<()> {
                 (what @ (ACCEPT | SEND), error) => panic!("request {what:#x} failed with {error}"),
                 (slot, count @ 1..) => {
                     assert!(cqueue::more(done.flags()), "a receive has stopped");
-                    // It goes to the back of the ring, which is far longer than the connections are many.
-                    let id = cqueue::buffer_select(done.flags()).inspect(|&id| provide(id))?;
+                    let id = cqueue::buffer_select(done.flags())?;
+                    // The buffer goes to the back of the ring. There are far more buffers than
+                    // connections, so the reply has left before it is used again.
+                    provide(id);
                     let send = opcode::Send::new(Fixed(slot as u32), buffer(id), count as u32)
                         .flags(libc::MSG_WAITALL);
                     Some(send.build().user_data(SEND).flags(squeue::Flags::SKIP_SUCCESS))

@@ -12,7 +12,8 @@ async fn main() -> io::Result<()> {
     let listener = TcpListener::bind("[::]:7000").await?;
     println!("Listening on port 7000");
     loop {
-        tokio::spawn(shout(listener.accept().await?.0));
+        let (stream, _peer) = listener.accept().await?;
+        tokio::spawn(shout(stream));
     }
 }
 

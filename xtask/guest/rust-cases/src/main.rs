@@ -22,10 +22,15 @@ const CASES: [(&str, fn()); 7] = [
 ];
 
 fn main() {
-    match env::args().nth(1) {
-        Some(wanted) => CASES.iter().find(|(name, _)| *name == wanted).expect("no such case").1(),
-        None => CASES.iter().for_each(|(name, _)| println!("{name} compared")),
-    }
+    // With no argument, list the cases.
+    let Some(wanted) = env::args().nth(1) else {
+        for (name, _) in CASES {
+            println!("{name} compared");
+        }
+        return;
+    };
+    let (_, case) = CASES.iter().find(|(name, _)| *name == wanted).expect("no such case");
+    case();
 }
 
 fn the_mode_is_the_one_that_was_linked() {
@@ -45,11 +50,11 @@ fn a_panic_unwinds_with_a_named_backtrace() {
         let trace = Backtrace::force_capture().to_string();
         assert!(trace.contains(" rust_cases::a_panic_unwinds_with_a_named_backtrace"), "{trace}");
     }));
-    let payload = thread::spawn(|| {
+    let panicking = thread::spawn(|| {
         let _announce = Announce;
         panic!("on purpose")
     });
-    println!("{:?}", payload.join().unwrap_err().downcast_ref::<&str>());
+    println!("{:?}", panicking.join().unwrap_err().downcast_ref::<&str>());
 }
 
 /// Whether this thread's calls bypass. A guard's debug form shows the setting that it found.
@@ -78,6 +83,7 @@ fn bypass_guards_nest_and_survive_a_panic() {
     assert_eq!(seen, [possible, false, possible, false, possible, possible]);
 }
 
+/// Whether this thread is in a run-to-completion section, which shows as blocked signals.
 fn in_section() -> bool {
     let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
     !status.contains("SigBlk:\t0000000000000000")
@@ -85,12 +91,18 @@ fn in_section() -> bool {
 
 fn sections_nest_and_survive_forget() {
     let budget = RunToCompletion::MAX_BUDGET;
-    // On a slow host, the budget can run out before the inner guard is dropped.
-    while mode() != Mode::Linux && {
-        let _outer = RunToCompletion::begin(budget).unwrap();
-        drop(RunToCompletion::begin(budget).unwrap());
-        !in_section()
-    } {}
+    if mode() != Mode::Linux {
+        // On a slow host, the budget can run out before the inner guard is dropped. So try until
+        // the section is seen to outlast that guard.
+        loop {
+            let _outer = RunToCompletion::begin(budget).unwrap();
+            let inner = RunToCompletion::begin(budget).unwrap();
+            drop(inner);
+            if in_section() {
+                break;
+            }
+        }
+    }
     assert!(!in_section());
 
     let unwound = panic::catch_unwind(|| {
@@ -109,26 +121,22 @@ fn streams_and_datagrams_take_the_shortcut() {
         let before = counters();
         let listener = TcpListener::bind(address).unwrap();
         let mut client = tcp::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-        let mut server = tcp::TcpStream::from(listener.accept().unwrap().0);
+        let (accepted, _) = listener.accept().unwrap();
+        let mut server = tcp::TcpStream::from(accepted);
         let mut pinned = PinnedBuffer::new(8).unwrap();
         let (head, tail) = pinned.split_at_mut(3);
 
-        assert_eq!(
-            client.write_vectored(&[IoSlice::new(b"one"), IoSlice::new(b"other")]).unwrap(),
-            8
-        );
-        assert_eq!(
-            server.read_vectored(&mut [IoSliceMut::new(head), IoSliceMut::new(tail)]).unwrap(),
-            8
-        );
+        let written = client.write_vectored(&[IoSlice::new(b"one"), IoSlice::new(b"other")]);
+        assert_eq!(written.unwrap(), 8);
+        let read = server.read_vectored(&mut [IoSliceMut::new(head), IoSliceMut::new(tail)]);
+        assert_eq!(read.unwrap(), 8);
 
-        let (a, b) = (UdpSocket::bind(address).unwrap(), UdpSocket::bind(address).unwrap());
-        udp::send_to(&a, &pinned, SendFlags::empty(), b.local_addr().unwrap()).unwrap();
+        let sender = UdpSocket::bind(address).unwrap();
+        let receiver = UdpSocket::bind(address).unwrap();
+        udp::send_to(&sender, &pinned, SendFlags::empty(), receiver.local_addr().unwrap()).unwrap();
         let mut datagram = [0; 9];
-        assert_eq!(
-            udp::recv_from(&b, &mut datagram, RecvFlags::empty()),
-            Ok((8, a.local_addr().ok()))
-        );
+        let received = udp::recv_from(&receiver, &mut datagram, RecvFlags::empty());
+        assert_eq!(received, Ok((8, sender.local_addr().ok())));
         println!("{}", datagram.escape_ascii());
 
         let after = counters();
@@ -140,7 +148,7 @@ fn streams_and_datagrams_take_the_shortcut() {
 fn tokio_moves_more_than_the_buffers_hold() {
     use ukl_shortcuts::tokio::{TcpListener, TcpStream};
 
-    let data: Vec<u8> = (0..6_000_000u32).map(|n| (n % 251) as u8).collect();
+    let data: Vec<u8> = (0..6_000_000u32).map(|index| (index % 251) as u8).collect();
     let before = counters().tcp_recv;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
     let received = runtime.block_on(async {
@@ -148,9 +156,14 @@ fn tokio_moves_more_than_the_buffers_hold() {
         let mut client = TcpStream::connect(listener.local_addr()?).await?;
         let (mut server, _) = listener.accept().await?;
         let sent = data.clone();
-        tokio::spawn(async move { client.write_all(&sent).await.and(client.shutdown().await) });
+        tokio::spawn(async move {
+            let written = client.write_all(&sent).await;
+            client.shutdown().await?;
+            written
+        });
         let mut received = Vec::new();
-        server.read_to_end(&mut received).await.map(|_| received)
+        server.read_to_end(&mut received).await?;
+        std::io::Result::Ok(received)
     });
     assert!(received.unwrap() == data);
     assert_eq!(counters().tcp_recv > before, mode() == Mode::Shortcut);
@@ -159,5 +172,6 @@ fn tokio_moves_more_than_the_buffers_hold() {
 fn kernel_functions_are_called_only_in_ring0() {
     // SAFETY: int_pow takes two integers, and only computes.
     let power = unsafe { kernel_function!(int_pow).call([2, 10]) };
-    assert_eq!(power, (mode() != Mode::Linux).then_some(1024));
+    let expected = if mode() == Mode::Linux { None } else { Some(1024) };
+    assert_eq!(power, expected);
 }
