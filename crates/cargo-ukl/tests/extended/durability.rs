@@ -44,9 +44,19 @@ fn keys_outlast_a_snapshot_under_load_a_stop_and_a_rebuild() {
     assert_ne!(digest, "0".repeat(40));
 }
 
+/// Has Redis add one to the key `n`. Returns the value that it acknowledges, if it still answers.
+fn increment(redis: &mut BufReader<TcpStream>) -> Option<u64> {
+    redis.get_mut().write_all(b"INCR n\r\n").ok()?;
+    let mut reply = String::new();
+    redis.read_line(&mut reply).ok()?;
+    reply.trim_end().strip_prefix(':')?.parse().ok()
+}
+
 #[test]
 fn twenty_power_cuts_lose_no_acknowledged_write() {
-    let (guests, mut acknowledged, mut seed) = (with_volume("64M"), 0u64, 1u64);
+    let guests = with_volume("64M");
+    let mut acknowledged = 0u64;
+    let mut seed = 1u64;
     for _ in 0..=20 {
         guests.start_redis(DURABLE);
         let stored: u64 = guests.redis("incrby n 0").parse().unwrap();
@@ -55,13 +65,14 @@ fn twenty_power_cuts_lose_no_acknowledged_write() {
             "{stored} after {acknowledged}"
         );
 
-        let mut stream = BufReader::new(TcpStream::connect(("127.0.0.1", guests.port)).unwrap());
-        let mut increment = move || {
-            stream.get_mut().write_all(b"INCR n\r\n").ok()?;
-            (&mut stream).lines().next()?.ok()?.strip_prefix(':')?.parse::<u64>().ok()
-        };
-        let first = increment();
-        let writer = thread::spawn(move || std::iter::from_fn(increment).last().or(first));
+        let mut redis = BufReader::new(TcpStream::connect(("127.0.0.1", guests.port)).unwrap());
+        let mut latest = increment(&mut redis);
+        let writer = thread::spawn(move || {
+            while let Some(value) = increment(&mut redis) {
+                latest = Some(value);
+            }
+            latest
+        });
         seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         thread::sleep(Duration::from_micros(seed >> 45));
         guests.cut_power();

@@ -1,4 +1,4 @@
-//! Exported images, on machines that the runner has no part in.
+//! Exported images, on machines that `run` has no part in.
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;
@@ -10,8 +10,9 @@ use crate::support::*;
 /// Both profiles, so that the tests of each share a kernel.
 const EXPORT: &str = "cargo ukl export redis --kernel-profile tracing --out out";
 
-/// Boots Redis under `options`, checks that it serves, and stops it with a `button` of the monitor's.
-fn serve(folder: &Path, options: &str, (device, button): (&str, &str)) -> String {
+/// Boots Redis under QEMU's `options` with the network card `device`, checks that it serves, and
+/// stops it with the monitor command `button`. Returns its count of boots, and then its console.
+fn serve(folder: &Path, options: &str, device: &str, button: &str) -> String {
     let port = free_port();
     let network = format!(
         "-netdev user,id=n,hostfwd=tcp:127.0.0.1:{port}-:6379 -device {device},netdev=n,romfile="
@@ -27,7 +28,7 @@ fn serve(folder: &Path, options: &str, (device, button): (&str, &str)) -> String
 
     let mut monitor = UnixStream::connect(folder.join("monitor")).unwrap();
     writeln!(monitor, "{button}").unwrap();
-    let (status, console, _) = qemu.finish();
+    let Ending { status, stdout: console, .. } = qemu.finish();
     assert_has(&console, &["DB saved on disk", "the application ended with status 0"]);
     assert_eq!(status, Some(0));
     count + &console
@@ -47,13 +48,13 @@ fn a_pc_boots_the_bzimage_and_the_efi_file_and_keeps_its_disk() {
         "-serial stdio -drive id=d,if=none,format=raw,file=disk -device nvme,drive=d,serial=1";
     let direct =
         format!("{disk} -kernel out/bzImage -initrd out/initramfs.cpio -append console=ttyS0");
-    let first = serve(folder.path(), &direct, ("e1000", "system_powerdown"));
+    let first = serve(folder.path(), &direct, "e1000", "system_powerdown");
     assert!(first.starts_with("1\n") && counter(&first, "tcp_recv") > 0, "{first}");
 
     let firmware = format!(
         "{disk} -bios /usr/share/ovmf/OVMF.fd -drive if=virtio,format=raw,readonly=on,file=fat:esp"
     );
-    let second = serve(folder.path(), &firmware, ("e1000e", "sendkey ctrl-alt-delete"));
+    let second = serve(folder.path(), &firmware, "e1000e", "sendkey ctrl-alt-delete");
     assert!(second.starts_with("2\n") && counter(&second, "tcp_recv") > 0, "{second}");
 }
 
@@ -79,14 +80,16 @@ fn the_urunc_image_boots_with_urunc_s_command_line_on_either_console() {
         serve(
             folder.path(),
             &format!("{files} {device} -append \"{line}\""),
-            ("virtio-net-pci", "system_powerdown"),
+            "virtio-net-pci",
+            "system_powerdown",
         );
     }
 }
 
 #[test]
 fn the_self_contained_image_serves_under_runc() {
-    let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+    let folder = tempfile::tempdir().unwrap();
+    let port = free_port();
     let configure = format!(
         "import json; c = json.load(open('config.json')); c['process']['terminal'] = False; \
          c['process']['args'] += ['--timeout=200', '--publish={port}:6379']; json.dump(c, open('config.json', 'w'))"
@@ -99,5 +102,5 @@ fn the_self_contained_image_serves_under_runc() {
     container.expect_line("Ready to accept connections");
     let ask = format!("redis-cli -p {port} info server; runc --root state kill redis TERM");
     assert_has(&shell(folder.path(), &ask).succeeds(), &["executable:/ukl/redis-server"]);
-    assert_eq!(container.finish().0, Some(0));
+    assert_eq!(container.finish().status, Some(0));
 }

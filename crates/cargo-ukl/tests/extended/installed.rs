@@ -1,7 +1,6 @@
 //! The installed tool, on a project that knows nothing of ukl.
 
 use std::fs;
-use std::path::Path;
 
 use crate::support::guests::Guests;
 use crate::support::*;
@@ -24,12 +23,9 @@ for root in from-git from-crates; do $root/bin/cargo-ukl run hello --timeout 300
 
 #[test]
 fn it_runs_when_installed_from_git_or_from_its_crates() {
-    let (folder, checkout) =
-        (tempfile::tempdir().unwrap(), Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."));
-    assert_eq!(
-        shell(folder.path(), INSTALL).arg(checkout).succeeds().matches("Hello from ring 0").count(),
-        2
-    );
+    let folder = tempfile::tempdir().unwrap();
+    let output = shell(folder.path(), INSTALL).arg(checkout()).succeeds();
+    assert_eq!(output.matches("Hello from ring 0").count(), 2);
 }
 
 const MANIFEST: &str = r#"
@@ -60,7 +56,8 @@ fn it_is_in_ring_0() { assert_eq!(ring(), 0) }
 
 #[test]
 fn an_untouched_axum_project_with_c_in_it_runs_tests_debugs_and_profiles() {
-    let (guests, project) = (Guests::new(), tempfile::tempdir().unwrap());
+    let guests = Guests::new();
+    let project = tempfile::tempdir().unwrap();
     fs::create_dir(project.path().join("src")).unwrap();
     for (name, text) in [
         ("Cargo.toml", MANIFEST),

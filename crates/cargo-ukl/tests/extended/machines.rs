@@ -10,8 +10,8 @@ fn bpftrace_sees_the_application_s_tcp_calls() {
     let script = r#"kprobe:tcp_sendmsg { printf("%s sent %d\n", comm, arg2); exit(); }"#;
     let mut tracer = Running::start(guests.ukl("exec g bpftrace -B none -e").arg(script));
     eventually(|| guests.redis("ping") == "PONG" && tracer.child.try_wait().unwrap().is_some());
-    let (_, output, errors) = tracer.finish();
-    assert!(output.contains("redis-server sent 7"), "{output}{errors}");
+    let Ending { stdout, stderr, .. } = tracer.finish();
+    assert!(stdout.contains("redis-server sent 7"), "{stdout}{stderr}");
     assert!(guests.counter("tcp_send") > 0);
 }
 

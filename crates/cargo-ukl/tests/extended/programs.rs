@@ -1,4 +1,4 @@
-//! Other people's programs, from source and finished.
+//! Other people's programs, from source and prebuilt.
 
 use std::fs;
 
@@ -27,7 +27,7 @@ print(json.dumps(hashlib.sha256(b'').hexdigest()[:8]), open('/proc/ukl').read())
 
 /// Runs `work` on the server `app`, first as it is and then under strace, and checks that
 /// `analyze` has listed every call that it made.
-fn serve(guests: &Guests, app: &str, (port, words): (u16, &str), work: impl Fn()) {
+fn serve(guests: &Guests, app: &str, port: u16, words: &str, work: impl Fn()) {
     guests.start(port, &format!("{app} {words}"));
     work();
     assert!(guests.counter("bypass") > 20 && guests.counter("tcp_recv") > 0);
@@ -45,31 +45,45 @@ fn serve(guests: &Guests, app: &str, (port, words): (u16, &str), work: impl Fn()
     assert_analysed(guests, app, &guests.ukl("logs g").succeeds());
 }
 
+/// The names of the system calls in strace's output, in order.
+fn traced_calls(trace: &str) -> Vec<&str> {
+    let is_name_character = |character| matches!(character, 'a'..='z' | '0'..='9' | '_');
+    let mut calls = Vec::new();
+    for line in trace.lines() {
+        // A call's line is `name(arguments) = result`, perhaps after `[pid N] `.
+        let Some((head, _)) = line.split_once('(') else { continue };
+        let name = head.rsplit("] ").next().unwrap();
+        if !name.is_empty() && name.chars().all(is_name_character) {
+            calls.push(name);
+        }
+    }
+    calls
+}
+
+/// Requires `analyze` to list, for the application in `words`, every call that `trace` shows.
 fn assert_analysed(guests: &Guests, words: &str, trace: &str) {
     let report: Value =
         serde_json::from_str(&guests.ukl(&format!("analyze --json {words}")).succeeds()).unwrap();
-    let is_name =
-        |it: &&str| !it.is_empty() && it.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'));
-    let heads = trace.lines().filter_map(|line| line.split_once('(')?.0.rsplit("] ").next());
+    let listed = report["calls"].as_array().unwrap();
     // The first exec is strace's, and the kernel makes up restart_syscall.
     let seen: Vec<_> =
-        heads.filter(is_name).filter(|it| *it != "restart_syscall").skip(1).collect();
-    let missed: Vec<_> = seen
-        .iter()
-        .filter(|it| !report["calls"].as_array().unwrap().contains(&(**it).into()))
-        .collect();
+        traced_calls(trace).into_iter().filter(|&call| call != "restart_syscall").skip(1).collect();
+    let missed: Vec<_> = seen.iter().filter(|&&call| !listed.contains(&call.into())).collect();
     assert!(seen.len() > 50 && missed.is_empty(), "{missed:?} of {}", seen.len());
 }
 
 #[test]
 fn a_static_go_server_runs() {
-    let (guests, work) = (Guests::new(), tempfile::tempdir().unwrap());
+    let guests = Guests::new();
+    let work = tempfile::tempdir().unwrap();
     fs::write(work.path().join("main.go"), GO_SERVER).unwrap();
     shell(work.path(), r#"CGO_ENABLED=0 go build -ldflags=-s -o "$0" main.go"#)
         .arg(guests.folder.join("server"))
         .succeeds();
-    serve(&guests, "./server", (80, "--cpus 2"), || {
-        (0..20).for_each(|n| assert_eq!(fetch(guests.port, &format!("/{n}")), format!("go/{n}")))
+    serve(&guests, "./server", 80, "--cpus 2", || {
+        for page in 0..20 {
+            assert_eq!(fetch(guests.port, &format!("/{page}")), format!("go/{page}"));
+        }
     });
 }
 
@@ -81,13 +95,13 @@ fn debian_s_nginx_and_redis_run() {
     shell(guests.folder.path(), unpack).succeeds();
     guests.folder.write("nginx.conf", NGINX);
     let words = "--file nginx.conf:/etc/nginx/nginx.conf --file empty:/var/lib/nginx --file empty:/var/log/nginx";
-    serve(&guests, "usr/sbin/nginx", (80, words), || {
+    serve(&guests, "usr/sbin/nginx", 80, words, || {
         assert_eq!(fetch(guests.port, "/"), "first");
         guests.ukl("exec g sed -i s/first/second/ /etc/nginx/nginx.conf").succeeds();
         guests.ukl("exec g sh -c").arg("kill -HUP $UKL_APP_PID").succeeds();
         eventually(|| fetch(guests.port, "/") == "second");
     });
-    serve(&guests, "./redis-server", (6379, "-- --protected-mode no"), || {
+    serve(&guests, "./redis-server", 6379, "-- --protected-mode no", || {
         assert_eq!(guests.redis("incr n"), "1")
     });
 }

@@ -19,6 +19,7 @@ fn program(expression: &str) -> String {
     )
 }
 
+/// Builds, and returns the path of the `vmlinux`.
 fn build(words: &str) -> PathBuf {
     ukl("build").args(words.split(' ')).succeeds().trim().into()
 }
@@ -42,15 +43,9 @@ fn an_edit_to_a_file_or_its_header_is_picked_up_without_building_the_kernel() {
 fn cxx_builds_from_one_file_or_its_own_makefile() {
     let folder = Folder::new();
     let body = "int main() { try { throw ring(); } catch (int r) { std::thread([=] { std::cout << r; }).join(); } }";
-    assert_eq!(
-        run(
-            folder
-                .write("a.cpp", format!("#include <iostream>\n#include <thread>\n{RING}\n{body}")),
-            ""
-        )
-        .succeeds(),
-        "0"
-    );
+    let source =
+        folder.write("a.cpp", format!("#include <iostream>\n#include <thread>\n{RING}\n{body}"));
+    assert_eq!(run(source, "").succeeds(), "0");
 
     folder.write("words", "b a b");
     let words = |names: &[&str]| {
@@ -65,11 +60,8 @@ fn cxx_builds_from_one_file_or_its_own_makefile() {
 #[test]
 fn a_manifest_drives_make_and_leaves_the_folder_clean() {
     let folder = Folder::new();
-    folder.write(
-        "app.c",
-        program("argc * 10 + getc(fopen(getenv(\"FILE\"), \"r\")) - '0'")
-            .replace("<math.h>", "<stdlib.h>"),
-    );
+    let source = program("argc * 10 + getc(fopen(getenv(\"FILE\"), \"r\")) - '0'");
+    folder.write("app.c", source.replace("<math.h>", "<stdlib.h>"));
     folder.write("Makefile", "app: $(CURDIR)/app.c\n\t$(CC) -flto -O2 -s -o $@ $<\n");
     folder.write("data/digit", "7");
     let run_table = "[run]\r\nargs = [\"a\"]\r\nenv = { FILE = \"digit\" }\r\nworkdir = \"/srv\"\r\nmemory = \"64 MiB\"";
@@ -114,14 +106,10 @@ fn a_cargo_project_takes_cargos_flags() {
 }
 
 #[test]
-fn a_finished_static_executable_runs_as_it_is() {
+fn a_prebuilt_static_executable_runs_as_it_is() {
     let folder = Folder::new();
-    Command::new("gcc")
-        .arg("-static")
-        .arg(folder.write("a.c", program("5")))
-        .arg("-o")
-        .arg(folder.join("a"))
-        .succeeds();
+    let source = folder.write("a.c", program("5"));
+    Command::new("gcc").arg("-static").arg(source).arg("-o").arg(folder.join("a")).succeeds();
     assert_eq!(run(folder.join("a"), "").succeeds(), "5 0\n");
 }
 
@@ -149,12 +137,8 @@ fn a_bundle_runs_anywhere_and_is_never_half_replaced() {
     ukl("build hello --out").arg(folder.join("moved")).refuses(&["holds notes"]);
     assert_eq!(fs::read_to_string(folder.join("moved/notes")).unwrap(), "mine");
 
-    fs::File::options()
-        .write(true)
-        .open(folder.join("moved/vmlinux"))
-        .unwrap()
-        .set_len(1 << 20)
-        .unwrap();
+    let vmlinux = fs::File::options().write(true).open(folder.join("moved/vmlinux")).unwrap();
+    vmlinux.set_len(1 << 20).unwrap();
     moved().refuses(&["vmlinux is truncated"]);
     folder.write("moved/bundle.json", r#"{"version": 2}"#);
     moved().refuses(&["format version 2"]);
@@ -162,7 +146,8 @@ fn a_bundle_runs_anywhere_and_is_never_half_replaced() {
 
 #[test]
 fn the_baseline_differs_only_in_ukl_and_the_kernel_builds_without_warnings() {
-    let (ours, baseline) = (build("hello"), build("hello --mode linux"));
+    let ours = build("hello");
+    let baseline = build("hello --mode linux");
     let options = |vmlinux: &Path| -> BTreeSet<String> {
         let config = fs::read_to_string(vmlinux.with_file_name("config")).unwrap();
         config.lines().filter(|line| line.starts_with("CONFIG_")).map(Into::into).collect()
@@ -195,17 +180,12 @@ fn a_download_is_checked_and_a_truncated_one_is_not_kept() {
     fs::write(dir.join("app-1.0/app.c"), format!("{}/* {} */", program("8"), dir.display()))
         .unwrap();
     Command::new("tar").args(["-czf", "app.tgz", "app-1.0"]).current_dir(dir).succeeds();
-    let (tarball, sum) = (
-        fs::read(dir.join("app.tgz")).unwrap(),
-        ukl_host::sha256_of_file(&dir.join("app.tgz")).unwrap(),
-    );
+    let tarball = fs::read(dir.join("app.tgz")).unwrap();
+    let sum = ukl_host::sha256_of_file(&dir.join("app.tgz")).unwrap();
     let source =
         format!("[source]\nurl = \"file://{}/app.tgz\"\nsha256 = \"{sum}\"", dir.display());
-    fs::write(
-        dir.join("ukl.toml"),
-        format!("{source}\n[build]\nscript = ['$CC app.c']\noutput = \"a.out\""),
-    )
-    .unwrap();
+    let manifest = format!("{source}\n[build]\nscript = ['$CC app.c']\noutput = \"a.out\"");
+    fs::write(dir.join("ukl.toml"), manifest).unwrap();
 
     fs::write(dir.join("app.tgz"), &tarball[..100]).unwrap();
     run(dir, "").refuses(&["is truncated or has changed", &sum]);
@@ -215,7 +195,8 @@ fn a_download_is_checked_and_a_truncated_one_is_not_kept() {
 
 #[test]
 fn an_interrupted_build_stops_its_tools_and_two_later_ones_share_the_work() {
-    let (folder, signals) = (Folder::new(), tempfile::tempdir().unwrap());
+    let folder = Folder::new();
+    let signals = tempfile::tempdir().unwrap();
     let dir = signals.path().display();
     folder.write("app.c", program("6"));
     let script = format!("echo $$ >>{dir}/builds; [ -e {dir}/go ] || sleep 1000; $CC app.c");
@@ -225,12 +206,14 @@ fn an_interrupted_build_stops_its_tools_and_two_later_ones_share_the_work() {
     let mut first = Running::start(ukl("build").arg(folder.path()));
     eventually(|| builds().ends_with('\n'));
     first.signal(Signal::INT);
-    assert_eq!(first.finish().0, Some(130));
+    assert_eq!(first.finish().status, Some(130));
     assert!(has_ended(builds().trim().parse().unwrap()));
 
     fs::write(signals.path().join("go"), "").unwrap();
-    for mut guest in [(); 2].map(|()| Running::start(&mut run(folder.path(), ""))) {
-        assert_eq!(guest.finish().1, "6 0\n");
+    let second = Running::start(&mut run(folder.path(), ""));
+    let third = Running::start(&mut run(folder.path(), ""));
+    for mut guest in [second, third] {
+        assert_eq!(guest.finish().stdout, "6 0\n");
     }
     assert_eq!(builds().lines().count(), 2);
 }

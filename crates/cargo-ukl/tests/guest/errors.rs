@@ -41,8 +41,8 @@ fn a_compile_error_comes_with_its_log() {
     folder
         .write("bad.c", "int main(void)\n{\n\treturn first;\n}\nint f(void) { return second; }\n");
     let message = build_fails(&folder, "bad.c", &[], &["bad.c:3:", "'first' undeclared"]);
-    let log =
-        fs::read_to_string(message.rsplit_once("The whole log is ").unwrap().1.trim()).unwrap();
+    let (_, log_path) = message.rsplit_once("The whole log is ").unwrap();
+    let log = fs::read_to_string(log_path.trim()).unwrap();
     assert!(log.contains("'second' undeclared") && !message.contains("'second' undeclared"));
 }
 
@@ -80,6 +80,7 @@ fn a_truncated_or_foreign_file_is_refused() {
         folder.write("short", &elf[..length]);
         build_fails(&folder, "short", &[], &["truncated or damaged"]);
     }
+    // This sets e_machine to EM_AARCH64.
     elf[18] = 183;
     folder.write("arm", &elf);
     build_fails(&folder, "arm", &[], &["built for AARCH64"]);
@@ -134,7 +135,8 @@ fn a_port_in_use_or_a_bad_volume_stops_the_run() {
 #[test]
 fn too_little_memory_is_named_and_the_stated_least_is_enough() {
     let message = run("hello", "--memory 8M").refuses(&["8M is too little memory"]);
-    let least = message.split_once("at least ").unwrap().1.split(';').next().unwrap();
+    let (_, advice) = message.split_once("at least ").unwrap();
+    let least = advice.split(';').next().unwrap();
     assert_eq!(run("hello", "--memory").arg(least).succeeds(), "Hello from ring 0\n");
 }
 
@@ -160,7 +162,7 @@ fn kvm_is_used_where_it_works_and_refused_where_it_does_not() {
     let notices = text(&run("hello", "").exits(0).stderr).matches("Emulating").count();
     match ukl_vm::kvm_problem() {
         Some(problem) => {
-            drop(run("hello", "--accel kvm").refuses(&["KVM does not work here", &problem]))
+            run("hello", "--accel kvm").refuses(&["KVM does not work here", &problem]);
         }
         None => assert_eq!(run("hello", "--accel kvm").succeeds(), "Hello from ring 0\n"),
     }

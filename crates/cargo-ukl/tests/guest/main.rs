@@ -2,9 +2,9 @@
 
 mod building;
 mod errors;
-mod finished;
 mod images;
 mod operating;
+mod prebuilt;
 mod projects;
 mod running;
 mod servers;

@@ -17,7 +17,7 @@ fn a_detached_guest_can_be_listed_entered_read_and_stopped() {
     assert_eq!(guests.redis("set key value"), "OK");
     assert!(guests.counter("tcp_recv") > 0);
 
-    let bytes: Vec<u8> = (0..300_000u32).map(|n| (n % 253) as u8).collect();
+    let bytes: Vec<u8> = (0..300_000u32).map(|index| (index % 253) as u8).collect();
     let input = fs::File::open(guests.folder.write("input", &bytes)).unwrap();
     assert!(guests.ukl("exec g cat").stdin(input).exits(0).stdout == bytes);
     guests.ukl("exec g sh -c").arg("exit 7").exits(7);
@@ -31,8 +31,8 @@ fn a_detached_guest_can_be_listed_entered_read_and_stopped() {
 
     guests.ukl("stop g").succeeds();
     assert_has(&guests.ukl("ps").succeeds(), &["exited 0"]);
-    let (output, kernel) =
-        (guests.ukl("logs g -f").succeeds(), guests.ukl("logs g --kernel").succeeds());
+    let output = guests.ukl("logs g -f").succeeds();
+    let kernel = guests.ukl("logs g --kernel").succeeds();
     assert!(output.contains("DB saved on disk") && !output.contains("Linux version"), "{output}");
     assert!(kernel.contains("Linux version") && !kernel.contains("DB saved"), "{kernel}");
     guests.ukl("rm g").succeeds();

@@ -1,4 +1,4 @@
-//! Executables that ukl did not build.
+//! Prebuilt executables: those that ukl did not compile.
 
 use std::os::unix::fs::symlink;
 
@@ -37,7 +37,8 @@ fn dynamic_program() -> Folder {
 #[test]
 fn a_dynamic_executable_runs_with_its_libraries_and_no_others() {
     let folder = dynamic_program();
-    let (app, plugin) = (folder.join("app"), folder.join("plugin.so"));
+    let app = folder.join("app");
+    let plugin = folder.join("plugin.so");
     assert_eq!(run(&app, "--mode linux").succeeds(), "ring 3, loaded\n");
     let output = run(&app, "--library").arg(&plugin).arg("--").arg(&plugin).exits(0);
     assert_eq!(text(&output.stdout), "ring 0, loaded\n");
@@ -60,11 +61,9 @@ fn a_dynamic_executable_runs_with_its_libraries_and_no_others() {
 #[test]
 fn musl_programs_run_static_or_dynamic() {
     let folder = dynamic_program();
-    shell(
-        folder.path(),
-        "musl-gcc -s main.c ring.c -o dynamic; musl-gcc -s -static main.c ring.c -o static",
-    )
-    .succeeds();
+    let script =
+        "musl-gcc -s main.c ring.c -o dynamic; musl-gcc -s -static main.c ring.c -o static";
+    shell(folder.path(), script).succeeds();
     for name in ["static", "dynamic"] {
         let mut command = run(folder.join(name), "--under");
         let output = command.arg(THEN_COUNTERS).succeeds();
@@ -91,15 +90,13 @@ fn debian_s_own_redis_serves_on_the_shortcuts() {
 fn most_of_glibc_is_rewritten_and_its_unknown_calls_are_reported() {
     let report: Value = serde_json::from_str(&ukl("analyze --json /bin/sh").succeeds()).unwrap();
     let mut files = report["files"].as_array().unwrap().iter();
-    let libc = files.find(|it| it["path"].as_str().unwrap().ends_with("/libc.so.6")).unwrap();
+    let libc = files.find(|file| file["path"].as_str().unwrap().ends_with("/libc.so.6")).unwrap();
     let sites = libc["sites"].as_array().unwrap();
     let count = |key: &str| sites.iter().filter(|site| site[key] == true).count();
-    assert!(
-        sites.len() > 400 && count("rewritten") * 10 >= sites.len() * 9,
-        "{} of {}",
-        count("rewritten"),
-        sites.len()
-    );
+    let rewritten = count("rewritten");
+    let total = sites.len();
+    assert!(total > 400 && rewritten * 10 >= total * 9, "{rewritten} of {total}");
     // One of them is syscall(3).
-    assert!((1..20).contains(&count("unknown")), "{}", count("unknown"));
+    let unknown = count("unknown");
+    assert!((1..20).contains(&unknown), "{unknown}");
 }

@@ -1,4 +1,4 @@
-/* Does what its first argument says, for the tests of the runner. */
+/* Does what its first argument says, for the tests of `run`. */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <fcntl.h>

@@ -23,7 +23,11 @@ fn gdb_steps_from_the_application_into_the_kernel() {
     let mut debug = ukl("debug --batch --timeout 300");
     let steps =
         ["break inner_function", "continue", "break getppid", "continue", "stepi 5", "frame"];
-    debug.arg(probe()).args(steps.iter().flat_map(|it| ["--ex", it])).args(["--", "work", "1"]);
+    debug.arg(probe());
+    for step in steps {
+        debug.args(["--ex", step]);
+    }
+    debug.args(["--", "work", "1"]);
     assert_has(
         &debug.succeeds(),
         &["main (argc=3", "inner_function (target=", "probe.c:", "__ukl_gate", "gate.S:"],
@@ -36,10 +40,10 @@ fn one_flame_graph_has_the_application_and_the_kernel() {
     let mut profile = ukl("profile --timeout 300 --accel icount --hertz 5000 --out");
     profile.arg(folder.join("graph.svg")).arg(probe()).args(["--", "work", "1000000"]).succeeds();
     let stacks = fs::read_to_string(folder.join("graph.folded")).unwrap();
-    let whole = |it: &str| {
-        it.contains("main;outer_function;inner_function;") && it.contains("sys_getppid_[k]")
+    let is_whole = |stack: &str| {
+        stack.contains("main;outer_function;inner_function;") && stack.contains("sys_getppid_[k]")
     };
-    assert!(stacks.lines().any(whole), "{stacks}");
+    assert!(stacks.lines().any(is_whole), "{stacks}");
     assert_has(&fs::read_to_string(folder.join("graph.svg")).unwrap(), &["<svg", "inner_function"]);
 }
 

@@ -26,11 +26,9 @@ fn hello_runs_in_the_ring_of_its_mode() {
 #[test]
 fn arguments_and_environment_arrive_byte_for_byte() {
     let long = "x".repeat(50_000);
-    let words: Vec<&[u8]> =
-        [&b""[..], b"a b", b"'\"\\$HOME\n", b"--", b"\xff\xfe", long.as_bytes()]
-            .into_iter()
-            .chain([&b"many"[..]; 100])
-            .collect();
+    let mut words: Vec<&[u8]> =
+        vec![b"", b"a b", b"'\"\\$HOME\n", b"--", b"\xff\xfe", long.as_bytes()];
+    words.extend([&b"many"[..]; 100]);
     let mut command = run(probe(), "--env WORD=old --env");
     command.arg(OsStr::from_bytes(b"WORD=a=b,\xff c")).args(["--", "words"]);
     let output = command.args(words.iter().map(|word| OsStr::from_bytes(word))).exits(0);
@@ -41,7 +39,7 @@ fn arguments_and_environment_arrive_byte_for_byte() {
 #[test]
 fn every_byte_passes_through_the_streams() {
     let folder = Folder::new();
-    let bytes: Vec<u8> = (0..1_000_000u32).map(|n| (n % 257) as u8).collect();
+    let bytes: Vec<u8> = (0..1_000_000u32).map(|index| (index % 257) as u8).collect();
     let input = File::open(folder.write("input", &bytes)).unwrap();
     assert!(run(probe(), "-- cat").stdin(input).exits(0).stdout == bytes);
 
@@ -75,14 +73,13 @@ fn the_status_is_the_applications() {
 #[test]
 fn the_guest_has_the_time_and_the_size_asked_for() {
     let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
-    let (before, report) = (now(), run(probe(), "--cpus 2 --memory 1g -- machine").succeeds());
+    let before = now();
+    let report = run(probe(), "--cpus 2 --memory 1g -- machine").succeeds();
     let numbers: Vec<u64> = report.split_whitespace().map(|word| word.parse().unwrap()).collect();
-    assert!(
-        (before..=now()).contains(&numbers[0])
-            && numbers[1] == 2
-            && (960..1024).contains(&numbers[2]),
-        "{report}"
-    );
+    let [time, cpus, mebibytes] = numbers[..] else { panic!("{report}") };
+    assert!((before..=now()).contains(&time), "{report}");
+    assert_eq!(cpus, 2);
+    assert!((960..1024).contains(&mebibytes), "{report}");
 }
 
 #[test]
@@ -103,7 +100,7 @@ fn the_first_signal_is_passed_on_and_data_is_synced() {
         guest.expect_line("waiting");
         with_volume("-- exit 0").refuses(&["is in use"]);
         guest.signal(signal);
-        assert_eq!(guest.finish().0, Some(0));
+        assert_eq!(guest.finish().status, Some(0));
         assert_eq!(
             with_volume("-- cat /data/file").succeeds(),
             format!("signal {}", signal.as_raw())
@@ -123,9 +120,9 @@ fn a_second_signal_forces_the_stop() {
     guest.signal(Signal::INT);
     guest.expect_line("stopping");
     guest.signal(Signal::INT);
-    let (status, _, errors) = guest.finish();
-    assert_eq!(status, Some(130));
-    assert!(errors.contains("stopped by force") && has_ended(qemu), "{errors}");
+    let ending = guest.finish();
+    assert_eq!(ending.status, Some(130));
+    assert!(ending.stderr.contains("stopped by force") && has_ended(qemu), "{}", ending.stderr);
 }
 
 #[test]
@@ -139,23 +136,17 @@ fn the_machine_does_not_outlive_a_killed_run_and_its_death_is_no_success() {
     let mut guest = Running::start(&mut run(probe(), "-- save"));
     guest.expect_line("waiting");
     // QEMU exits with 0 on SIGTERM.
-    rustix::process::kill_process(
-        rustix::process::Pid::from_raw(guest.qemu() as i32).unwrap(),
-        Signal::TERM,
-    )
-    .unwrap();
-    let (status, _, errors) = guest.finish();
-    assert_eq!(status, Some(125));
-    assert_has(&errors, &["without a report"]);
+    send_signal(guest.qemu(), Signal::TERM);
+    let ending = guest.finish();
+    assert_eq!(ending.status, Some(125));
+    assert_has(&ending.stderr, &["without a report"]);
 }
 
 #[test]
 fn ports_carry_udp_and_bind_only_to_loopback() {
     let port = free_port();
-    let mut guest = Running::start(&mut run(
-        probe(),
-        &format!("--publish {port}:53/udp --publish {port}:1 -- udp"),
-    ));
+    let words = format!("--publish {port}:53/udp --publish {port}:1 -- udp");
+    let mut guest = Running::start(&mut run(probe(), &words));
     guest.expect_line("waiting");
 
     let client = UdpSocket::bind("127.0.0.1:0").unwrap();
@@ -164,15 +155,14 @@ fn ports_carry_udp_and_bind_only_to_loopback() {
     let mut reply = [0; 4];
     client.recv(&mut reply).unwrap();
     assert_eq!(&reply, b"ping");
-    assert!(
-        TcpStream::connect(("127.0.0.1", port)).is_ok()
-            && TcpStream::connect(("127.0.0.2", port)).is_err()
-    );
+    assert!(TcpStream::connect(("127.0.0.1", port)).is_ok());
+    assert!(TcpStream::connect(("127.0.0.2", port)).is_err());
 }
 
 #[test]
-fn neighbours_run_in_ring3_and_outlive_a_crash() {
-    let script = "trap 'echo the neighbour lived on; exit' TERM; : >/ready; read line </dev/ptmx";
+fn other_processes_run_in_ring3_and_outlive_a_crash() {
+    let script =
+        "trap 'echo the other process lived on; exit' TERM; : >/ready; read line </dev/ptmx";
     let mut command = run(probe(), "--beside");
     command.args([script, "--under", r#"sh -c 'until [ -e /ready ]; do :; done; exec "$@"' -"#]);
     let output = command.args(["--program", "sh", "--", "crash"]).exits(128 + 11);
@@ -184,5 +174,7 @@ fn neighbours_run_in_ring3_and_outlive_a_crash() {
         "outer_function at",
         " main at",
     ];
-    assert_has(&text(&output.stderr), &[&report[..], &["the neighbour lived on"]].concat());
+    let errors = text(&output.stderr);
+    assert_has(&errors, &report);
+    assert_has(&errors, &["the other process lived on"]);
 }

@@ -1,7 +1,7 @@
 //! The bundled servers, with real clients.
 
 use std::io::{Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::process::Command;
 use std::thread;
 use std::time::Duration;
@@ -30,22 +30,23 @@ impl Server {
         let mut writer = stream.try_clone().unwrap();
         thread::scope(|scope| {
             scope.spawn(move || {
-                writer.write_all(request).and_then(|()| writer.shutdown(Shutdown::Write))
+                writer.write_all(request)?;
+                writer.shutdown(Shutdown::Write)
             });
             let _ = stream.read_to_end(&mut reply);
         });
         reply
     }
 
-    /// Stops it, and returns a reader of its counters.
-    fn stop(mut self) -> impl Fn(&str) -> u64 {
+    /// Stops it, and returns its standard error, which ends with its counters.
+    fn stop(mut self) -> String {
         self.guest.signal(Signal::TERM);
-        let (status, _, errors) = self.guest.finish();
+        let Ending { status, stderr, .. } = self.guest.finish();
         assert!(
-            matches!(status, Some(0 | 143)) && !errors.contains("kernel reported"),
-            "{status:?}: {errors}"
+            matches!(status, Some(0 | 143)) && !stderr.contains("kernel reported"),
+            "{status:?}: {stderr}"
         );
-        move |name| counter(&errors, name)
+        stderr
     }
 
     fn redis(&self, tool: &str, words: &str) -> Command {
@@ -71,18 +72,15 @@ fn redis_serves_in_every_mode_on_the_path_that_it_names() {
             &["mem_allocator:jemalloc"],
         );
 
-        let counter = server.stop();
-        assert_eq!(counter("batched") > 100, mode == "shortcut");
-        let taken = [
-            counter("full") > 3900,
-            counter("bypass") > 3900,
-            counter("tcp_recv") > 1950 && counter("tcp_send") > 1950,
-        ];
-        assert_eq!(
-            taken,
-            [mode == "base", mode == "bypass" || mode == "shortcut", mode == "shortcut"],
-            "{mode}"
-        );
+        let counters = server.stop();
+        assert_eq!(counter(&counters, "batched") > 100, mode == "shortcut");
+        let took_full_entry = counter(&counters, "full") > 3900;
+        let took_bypass = counter(&counters, "bypass") > 3900;
+        let went_straight_to_tcp =
+            counter(&counters, "tcp_recv") > 1950 && counter(&counters, "tcp_send") > 1950;
+        assert_eq!(took_full_entry, mode == "base", "{mode}");
+        assert_eq!(took_bypass, mode == "bypass" || mode == "shortcut", "{mode}");
+        assert_eq!(went_straight_to_tcp, mode == "shortcut", "{mode}");
     }
 }
 
@@ -91,12 +89,16 @@ fn qemu_accepts_a_burst_of_connections() {
     let mut server = Server::start("echo", 7000, &[]);
     server.guest.expect_line("Echoing");
     // With QEMU stopped, only the backlog can complete a connection.
-    let qemu = rustix::process::Pid::from_raw(server.guest.qemu() as i32).unwrap();
-    rustix::process::kill_process(qemu, Signal::STOP).unwrap();
-    let connect = |_| {
-        TcpStream::connect_timeout(&([127, 0, 0, 1], server.port).into(), Duration::from_secs(20))
-    };
-    assert_eq!((0..100).map(connect).map_while(Result::ok).collect::<Vec<_>>().len(), 100);
+    send_signal(server.guest.qemu(), Signal::STOP);
+    let address = SocketAddr::from(([127, 0, 0, 1], server.port));
+    let mut connections = Vec::new();
+    for _ in 0..100 {
+        match TcpStream::connect_timeout(&address, Duration::from_secs(20)) {
+            Ok(connection) => connections.push(connection),
+            Err(_) => break,
+        }
+    }
+    assert_eq!(connections.len(), 100);
 }
 
 #[test]
@@ -121,7 +123,7 @@ fn a_snapshot_under_write_load_is_whole() {
     server.redis("redis-cli", "bgsave").succeeds();
     server.guest.expect_line("Background saving terminated with success");
     drop(load);
-    assert!(server.stop()("tcp_recv") > 200);
+    assert!(counter(&server.stop(), "tcp_recv") > 200);
 
     let snapshot =
         run(probe(), "--volume").args([&volume, "--", "cat", "/data/dump.rdb"]).exits(0).stdout;
@@ -134,7 +136,7 @@ fn a_snapshot_under_write_load_is_whole() {
 
 #[test]
 fn the_echo_servers_return_every_byte() {
-    let bytes: Vec<u8> = (0..2_000_000u32).map(|n| (n % 251) as u8).collect();
+    let bytes: Vec<u8> = (0..2_000_000u32).map(|index| (index % 251) as u8).collect();
     for (app, mode, line) in [
         ("echo", "shortcut", "sends went direct"),
         ("echo", "linux", "; 0 sends went direct"),
@@ -145,7 +147,7 @@ fn the_echo_servers_return_every_byte() {
         server.guest.expect_line("Echoing");
         assert!(server.exchange(&bytes) == bytes, "{app} in {mode} mode");
         server.guest.expect_line(line);
-        assert_eq!(server.stop()("tcp_send") > 0, (app, mode) == ("echo", "shortcut"));
+        assert_eq!(counter(&server.stop(), "tcp_send") > 0, app == "echo" && mode == "shortcut");
     }
 }
 
@@ -159,17 +161,13 @@ fn memcached_serves_on_four_threads() {
             let server = &server;
             scope.spawn(move || {
                 let value = client.to_string().repeat(50_000);
-                let reply = server.exchange(
-                    format!("set k{client} 0 0 50000\r\n{value}\r\nget k{client}\r\n").as_bytes(),
-                );
-                assert!(
-                    text(&reply)
-                        == format!("STORED\r\nVALUE k{client} 0 50000\r\n{value}\r\nEND\r\n")
-                );
+                let request = format!("set k{client} 0 0 50000\r\n{value}\r\nget k{client}\r\n");
+                let expected = format!("STORED\r\nVALUE k{client} 0 50000\r\n{value}\r\nEND\r\n");
+                assert!(text(&server.exchange(request.as_bytes())) == expected);
             });
         }
     });
-    assert!(server.stop()("tcp_send") >= 8);
+    assert!(counter(&server.stop(), "tcp_send") >= 8);
 }
 
 #[test]
@@ -177,7 +175,7 @@ fn an_unmodified_tokio_server_takes_the_shortcuts() {
     let mut server = Server::start("tokio", 7000, &["--cpus", "2"]);
     server.guest.expect_line("Listening");
     assert_eq!(text(&server.exchange("quiet\n".repeat(500).as_bytes())), "QUIET\n".repeat(500));
-    assert!(server.stop()("tcp_send") > 450);
+    assert!(counter(&server.stop(), "tcp_send") > 450);
 }
 
 #[test]
@@ -187,25 +185,14 @@ fn axum_serves_on_the_shortcuts() {
     let folder = Folder::new();
     let body = "0123456789".repeat(100_000);
     let curl = |path: &str| {
+        let url = format!("http://127.0.0.1:{}{path}", server.port);
         let mut curl = Command::new("curl");
-        curl.args([
-            "-sS",
-            "--noproxy",
-            "*",
-            "-m",
-            "200",
-            &format!("http://127.0.0.1:{}{path}", server.port),
-        ]);
+        curl.args(["-sS", "--noproxy", "*", "-m", "200", &url]);
         curl
     };
     assert_eq!(curl("/").succeeds(), "Hello from shortcut mode\n");
-    assert!(
-        curl("/echo")
-            .arg("--data-binary")
-            .arg(format!("@{}", folder.write("body", &body).display()))
-            .succeeds()
-            == body
-    );
-    let counter = server.stop();
-    assert!(counter("tcp_send") >= 2 && counter("tcp_recv") >= 2);
+    let upload = format!("@{}", folder.write("body", &body).display());
+    assert!(curl("/echo").arg("--data-binary").arg(upload).succeeds() == body);
+    let counters = server.stop();
+    assert!(counter(&counters, "tcp_send") >= 2 && counter(&counters, "tcp_recv") >= 2);
 }

@@ -26,10 +26,11 @@ fn gdb_breaks_steps_and_watches() {
         "gdb -batch -nx -x /commands --args",
     ]);
     // gdb's Python does not start without its codecs.
-    let codecs =
-        std::fs::read_dir("/usr/lib").unwrap().map(|entry| entry.unwrap().path().join("encodings"));
-    for codecs in codecs.filter(|path| path.exists()) {
-        command.arg("--file").arg(format!("{0}:{0}", codecs.display()));
+    for entry in std::fs::read_dir("/usr/lib").unwrap() {
+        let codecs = entry.unwrap().path().join("encodings");
+        if codecs.exists() {
+            command.arg("--file").arg(format!("{0}:{0}", codecs.display()));
+        }
     }
     let session = command.args(["--", "work", "5"]).succeeds();
     assert_has(

@@ -8,8 +8,9 @@ use crate::support::*;
 #[test]
 fn files_go_in_and_out_whole_and_a_failure_changes_nothing() {
     let guests = Guests::new();
-    let (folder, awkward) = (&guests.folder, "tree/a \"b\" c/-d");
-    let big: Vec<u8> = (0..20_000_000u32).map(|n| (n % 251 + 1) as u8).collect();
+    let folder = &guests.folder;
+    let awkward = "tree/a \"b\" c/-d";
+    let big: Vec<u8> = (0..20_000_000u32).map(|index| (index % 251 + 1) as u8).collect();
     folder.write("big", &big);
     folder.write(awkward, "text");
     guests.ukl("volume create disk --size 16M").succeeds();

@@ -1,4 +1,4 @@
-//! The short ways between TCP and the network device, against the host's own TCP.
+//! The fast paths between TCP and the network device, against the host's own TCP.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -9,8 +9,38 @@ use crate::support::*;
 
 fn connect(port: u16) -> TcpStream {
     let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    stream.set_nodelay(true).and(stream.set_read_timeout(Some(Duration::from_secs(100)))).unwrap();
+    stream.set_nodelay(true).unwrap();
+    stream.set_read_timeout(Some(Duration::from_secs(100))).unwrap();
     stream
+}
+
+/// Has the echo server on `port` return 300 messages, whose sizes and bytes follow from `seed`.
+fn exchange_messages(port: u16, mut seed: u32, mode: &str) {
+    let mut stream = connect(port);
+    for _ in 0..300 {
+        seed = seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+        // Sizes round the end of one segment, or of two, matter most.
+        let lengths = match seed >> 30 {
+            1 => 1440..1480,
+            3 => 2900..2940,
+            _ => 1..1401,
+        };
+        let length = lengths.start + (seed >> 8) % (lengths.end - lengths.start);
+        let sent: Vec<u8> = (0..length).map(|index| (index ^ (seed >> 16)) as u8).collect();
+        let mut received = vec![0; sent.len()];
+        stream.write_all(&sent).unwrap();
+        stream.read_exact(&mut received).unwrap();
+        assert!(received == sent, "{length} bytes in {mode} mode");
+    }
+}
+
+/// One of TCP's statistics in /proc/net/snmp, which has a row of names and then a row of values.
+fn tcp_statistic(tables: &str, name: &str) -> u32 {
+    let mut rows = tables.lines().filter(|line| line.starts_with("Tcp:"));
+    let names = rows.next().unwrap();
+    let values = rows.next().unwrap();
+    let column = names.split(' ').position(|heading| heading == name).unwrap();
+    values.split(' ').nth(column).unwrap().parse().unwrap()
 }
 
 #[test]
@@ -18,36 +48,17 @@ fn seeded_exchanges_of_every_size_match_linux() {
     for mode in ["linux", "shortcut"] {
         let guests = Guests::new();
         guests.start(7000, &format!("echo --cpus 2 --mode {mode}"));
-        let exchange = |mut seed: u32| {
-            let mut stream = connect(guests.port);
-            for _ in 0..300 {
-                seed = seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-                // Sizes round one segment matter most.
-                let length = [1, 1440, 1, 2900][seed as usize >> 30]
-                    + (seed >> 8) % [1400, 40][seed as usize >> 30 & 1];
-                let sent: Vec<u8> = (0..length).map(|n| (n ^ seed >> 16) as u8).collect();
-                let mut got = vec![0; sent.len()];
-                stream.write_all(&sent).and_then(|()| stream.read_exact(&mut got)).unwrap();
-                assert!(got == sent, "{length} bytes in {mode} mode");
-            }
-        };
+        let port = guests.port;
         std::thread::scope(|scope| {
-            (1..=4).for_each(|seed| drop(scope.spawn(move || exchange(seed))))
+            for seed in 1..=4 {
+                scope.spawn(move || exchange_messages(port, seed, mode));
+            }
         });
 
         let tables = guests.ukl("exec g cat /proc/net/snmp").succeeds();
-        let rows: Vec<Vec<_>> = tables
-            .lines()
-            .filter(|it| it.starts_with("Tcp:"))
-            .map(|it| it.split(' ').collect())
-            .collect();
-        let tcp = |name| {
-            rows[1][rows[0].iter().position(|it| *it == name).unwrap()].parse::<u32>().unwrap()
-        };
-        assert!(
-            tcp("InErrs") == 0 && tcp("OutSegs") > 1200 && tcp("RetransSegs") < 100,
-            "{tables}"
-        );
+        assert!(tcp_statistic(&tables, "InErrs") == 0, "{tables}");
+        assert!(tcp_statistic(&tables, "OutSegs") > 1200, "{tables}");
+        assert!(tcp_statistic(&tables, "RetransSegs") < 100, "{tables}");
         if mode == "shortcut" {
             let taken = [guests.counter("requests"), guests.counter("replies")];
             assert!(taken.iter().all(|&count| count > 100), "{taken:?}");
@@ -63,6 +74,7 @@ fn a_forgotten_batch_still_leaves_in_order() {
             Running::start(&mut run(probe(), &format!("--publish {port}:7000 -- batch {how}")));
         guest.expect_line("waiting");
         let line = BufReader::new(connect(port)).lines().next().unwrap().unwrap();
-        assert_eq!(line, (0..100).map(|n| format!("{n} ")).collect::<String>() + "batched");
+        let numbers: String = (0..100).map(|number| format!("{number} ")).collect();
+        assert_eq!(line, numbers + "batched");
     }
 }

@@ -1,10 +1,9 @@
 //! Detached guests, with a state folder of their own.
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
 use super::*;
 
@@ -53,22 +52,32 @@ impl Guests {
 
     /// Kills the supervisor of `g`, and so its machine, as a power cut would.
     pub fn cut_power(&self) {
-        let state = fs::read(self.folder.join("state/guests/g/state.json")).unwrap();
-        let pid = serde_json::from_slice::<serde_json::Value>(&state).unwrap()["pid"].as_i64();
-        kill_process(Pid::from_raw(pid.unwrap() as i32).unwrap(), Signal::KILL).unwrap();
-        let is_free =
-            || fs::File::open(self.folder.join("disk")).map_or(true, |it| it.try_lock().is_ok());
-        eventually(|| self.ukl("ps").succeeds().contains("lost") && is_free());
+        let record = fs::read(self.folder.join("state/guests/g/state.json")).unwrap();
+        let state: serde_json::Value = serde_json::from_slice(&record).unwrap();
+        send_signal(state["pid"].as_u64().unwrap() as u32, Signal::KILL);
+        eventually(|| self.ukl("ps").succeeds().contains("lost") && self.disk_is_free());
+    }
+
+    /// Whether no machine has the volume `disk` locked.
+    fn disk_is_free(&self) -> bool {
+        match fs::File::open(self.folder.join("disk")) {
+            Ok(disk) => disk.try_lock().is_ok(),
+            Err(_) => true,
+        }
     }
 
     /// Runs each `sh` block of a guide in turn, on a free port, and returns what they print.
     pub fn follow(&self, guide: &str) -> String {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/guides").join(guide);
+        let path = checkout().join("docs/guides").join(guide);
         let page = fs::read_to_string(path).unwrap().replace("8000", &self.port.to_string());
-        let blocks = page.split("```sh\n").skip(1).map(|it| it.split_once("```").unwrap().0);
+        let mut commands = String::new();
+        for rest_of_page in page.split("```sh\n").skip(1) {
+            let (block, _) = rest_of_page.split_once("```").unwrap();
+            commands.push_str(block);
+        }
         // Cargo and CMake cannot work under a path with a colon.
         let work = tempfile::tempdir().unwrap();
-        let mut script = shell(work.path(), &blocks.collect::<String>());
+        let mut script = shell(work.path(), &commands);
         script.env("UKL_STATE_DIR", self.folder.join("state")).succeeds()
     }
 }

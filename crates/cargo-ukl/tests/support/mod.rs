@@ -106,6 +106,11 @@ impl Folder {
     }
 }
 
+/// The root of the repository.
+pub fn checkout() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
 /// tests/guest/probe.c, which does what its first argument says, and only in ring 0.
 pub fn probe() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/guest/probe.c")
@@ -113,16 +118,18 @@ pub fn probe() -> PathBuf {
 
 /// Runs a shell script in `folder`, where `cargo ukl` is the tool under test.
 pub fn shell(folder: &Path, script: &str) -> Command {
-    let tool = Path::new(env!("CARGO_BIN_EXE_cargo-ukl")).parent().unwrap().to_owned();
-    let path = std::env::var_os("PATH").unwrap();
-    let path = [tool].into_iter().chain(std::env::split_paths(&path)).chain(["/usr/sbin".into()]);
+    let tool = Path::new(env!("CARGO_BIN_EXE_cargo-ukl"));
+    let mut path = vec![tool.parent().unwrap().to_owned()];
+    path.extend(std::env::split_paths(&std::env::var_os("PATH").unwrap()));
+    path.push("/usr/sbin".into());
     let mut shell = Command::new("sh");
     shell.args(["-ec", script]).current_dir(folder).stdin(Stdio::null());
     shell.env("PATH", std::env::join_paths(path).unwrap()).env("no_proxy", "*");
     shell
 }
 
-/// A neighbour that sleeps until the guest stops, and then prints /proc/ukl.
+/// For `--beside`: an ordinary process that sleeps until the guest stops, and then prints
+/// /proc/ukl.
 pub const COUNTERS: &str =
     "trap 'while read l; do echo $l; done </proc/ukl; exit' TERM; read l </dev/ptmx";
 
@@ -145,6 +152,16 @@ pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
+/// How a run in the background ended.
+#[derive(Debug)]
+pub struct Ending {
+    /// `None` if a signal killed it.
+    pub status: Option<i32>,
+    /// What `expect_line` had not read.
+    pub stdout: String,
+    pub stderr: String,
+}
+
 /// A run in the background, which is killed on drop.
 pub struct Running {
     pub child: Child,
@@ -154,38 +171,47 @@ pub struct Running {
 impl Running {
     pub fn start(command: &mut Command) -> Self {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        Self { stdout: BufReader::new(child.stdout.take().unwrap()), child }
+        let stdout = BufReader::new(child.stdout.take().unwrap());
+        Self { child, stdout }
     }
 
     /// Reads standard output up to the next line that has `part`, and returns that line.
     #[track_caller]
     pub fn expect_line(&mut self, part: &str) -> String {
-        let found = (&mut self.stdout).lines().map(Result::unwrap).find(|line| line.contains(part));
-        found.unwrap_or_else(|| panic!("`{part}` never came: {:?}", self.finish()))
+        for line in (&mut self.stdout).lines() {
+            let line = line.unwrap();
+            if line.contains(part) {
+                return line;
+            }
+        }
+        panic!("`{part}` never came: {:?}", self.finish())
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        send_signal(self.child.id(), signal);
     }
 
-    /// The status, the rest of standard output, and standard error.
-    pub fn finish(&mut self) -> (Option<i32>, String, String) {
-        let (mut stdout, mut stderr) = (String::new(), String::new());
+    /// Waits for it to end.
+    pub fn finish(&mut self) -> Ending {
+        let mut stdout = String::new();
         self.stdout.read_to_string(&mut stdout).unwrap();
+        let mut stderr = String::new();
         self.child.stderr.take().unwrap().read_to_string(&mut stderr).unwrap();
-        (self.child.wait().unwrap().code(), stdout, stderr)
+        let status = self.child.wait().unwrap().code();
+        Ending { status, stdout, stderr }
     }
 
-    /// The id of its QEMU.
+    /// The id of its QEMU, which is its only child.
     pub fn qemu(&self) -> u32 {
-        let parent = format!("\nPPid:\t{}\n", self.child.id());
-        let is_ours = |pid: &u32| {
-            fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(|it| it.contains(&parent))
-        };
-        let pids = fs::read_dir("/proc")
-            .unwrap()
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        pids.into_iter().find(is_ours).expect("no QEMU is running")
+        let parent_line = format!("\nPPid:\t{}\n", self.child.id());
+        for entry in fs::read_dir("/proc").unwrap().flatten() {
+            let Ok(pid) = entry.file_name().to_string_lossy().parse() else { continue };
+            let status = fs::read_to_string(entry.path().join("status")).unwrap_or_default();
+            if status.contains(&parent_line) {
+                return pid;
+            }
+        }
+        panic!("no QEMU is running")
     }
 }
 
@@ -208,6 +234,15 @@ pub fn eventually(mut condition: impl FnMut() -> bool) {
     panic!("the condition never held");
 }
 
+/// Sends `signal` to a process that the test has started, itself or through the tool.
+pub fn send_signal(pid: u32, signal: Signal) {
+    kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+}
+
+/// Whether the process is gone, or is a zombie.
 pub fn has_ended(pid: u32) -> bool {
-    !fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+    match fs::read_to_string(format!("/proc/{pid}/stat")) {
+        Ok(stat) => stat.contains(") Z "),
+        Err(_) => true,
+    }
 }
