@@ -5,5 +5,6 @@ mod exported;
 mod installed;
 mod machines;
 mod programs;
+mod released;
 #[path = "../support/mod.rs"]
 mod support;

@@ -6,6 +6,7 @@ mod images;
 mod operating;
 mod prebuilt;
 mod projects;
+mod released;
 mod running;
 mod servers;
 #[path = "../support/mod.rs"]

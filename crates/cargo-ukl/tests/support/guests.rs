@@ -21,7 +21,11 @@ impl Guests {
 
     /// The tool, in the folder.
     pub fn ukl(&self, words: &str) -> Command {
-        let mut command = ukl(words);
+        self.in_folder(ukl(words))
+    }
+
+    /// Has `command`, which is some release of the tool, work in the folder and keep its state there.
+    pub fn in_folder(&self, mut command: Command) -> Command {
         command.env("UKL_STATE_DIR", self.folder.join("state")).current_dir(self.folder.path());
         command
     }

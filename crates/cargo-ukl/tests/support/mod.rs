@@ -4,6 +4,7 @@
 #![allow(dead_code)]
 
 pub mod guests;
+pub mod released;
 
 use std::ffi::OsStr;
 use std::fs;
