@@ -18,7 +18,7 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
-use std::net::{SocketAddr, SocketAddrV4, SocketAddrV6};
+use std::net::{SocketAddr, SocketAddrV6};
 use std::os::fd::{AsFd, AsRawFd};
 use std::ptr;
 
@@ -100,6 +100,10 @@ union Address {
 impl Address {
     const SIZE: usize = size_of::<sockaddr_in6>();
 
+    /// The address, if it is an IP one.
+    // Inlined, this would vanish from a caller that ignores the sender. The benchmark is one, and
+    // would then count less work than a server does.
+    #[inline(never)]
     fn decode(&self) -> Option<SocketAddr> {
         // SAFETY: by the invariant, any member may be read.
         let v4 = unsafe { self.v4 };
@@ -108,9 +112,9 @@ impl Address {
         // Both members begin with the family.
         match c_int::from(v4.sin_family) {
             AF_INET => {
-                let ip = v4.sin_addr.s_addr.to_ne_bytes().into();
+                let ip = v4.sin_addr.s_addr.to_ne_bytes();
                 let port = u16::from_be(v4.sin_port);
-                Some(SocketAddrV4::new(ip, port).into())
+                Some(SocketAddr::from((ip, port)))
             }
             AF_INET6 => {
                 let ip = v6.sin6_addr.s6_addr.into();
