@@ -63,12 +63,14 @@ pub enum Transport {
 /// An Ethernet interface, and how to address it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Interface {
-    /// Its hardware address. Without one, it is the first interface that no other entry names.
+    /// Its hardware address, in lower case with colons. Without one, it is the first interface
+    /// that no other entry names.
     pub mac: Option<String>,
     /// Where it gets its address.
     pub addressing: Addressing,
     /// Whether it is there only in case the application wants it. A kernel without networking
     /// then leaves it out, and any other interface's default route is preferred to its own.
+    /// The host forwards ports to it, so its address is where the guest agent tries them.
     pub fallback: bool,
 }
 

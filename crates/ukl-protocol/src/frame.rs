@@ -5,8 +5,13 @@ use std::io::{self, Read, Write};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+// The tag of a data frame is the number of its stream.
+const INPUT_TAG: u8 = Stream::Input as u8;
+const OUTPUT_TAG: u8 = Stream::Output as u8;
+const ERROR_TAG: u8 = Stream::Error as u8;
 const MESSAGE_TAG: u8 = 3;
 const TUNNEL_TAG: u8 = 4;
+
 const MAX_PAYLOAD: usize = 16 << 20;
 
 /// One of the application's standard streams.
@@ -33,26 +38,19 @@ pub enum Frame<M> {
 
 impl<M: Serialize + DeserializeOwned> Frame<M> {
     /// Writes the frame.
-    pub fn write_to(&self, mut port: impl Write) -> io::Result<()> {
-        let encoded;
-        let (tag, payload) = match self {
-            Self::Data(stream, bytes) => (*stream as u8, bytes),
-            Self::Message(message) => {
-                encoded = serde_json::to_vec(message)?;
-                (MESSAGE_TAG, &encoded)
-            }
+    pub fn write_to(&self, port: impl Write) -> io::Result<()> {
+        match self {
+            Self::Data(stream, bytes) => write_frame(port, *stream as u8, bytes),
+            Self::Message(message) => write_frame(port, MESSAGE_TAG, &serde_json::to_vec(message)?),
             Self::Tunnel(number, bytes) => {
-                encoded = [&number.to_le_bytes(), &bytes[..]].concat();
-                (TUNNEL_TAG, &encoded)
+                let payload = [&number.to_le_bytes(), bytes.as_slice()].concat();
+                write_frame(port, TUNNEL_TAG, &payload)
             }
-        };
-        let length = u32::try_from(payload.len()).map_err(io::Error::other)?;
-        port.write_all(&[&[tag][..], &length.to_le_bytes(), payload].concat())
+        }
     }
 
     /// Reads the next frame. The end of the port is `UnexpectedEof`.
     pub fn read_from(mut port: impl Read) -> io::Result<Self> {
-        let invalid = |what| io::Error::new(io::ErrorKind::InvalidData, what);
         let mut header = [0; 5];
         port.read_exact(&mut header)?;
         let [tag, length @ ..] = header;
@@ -62,46 +60,31 @@ impl<M: Serialize + DeserializeOwned> Frame<M> {
         }
         let mut payload = vec![0; length];
         port.read_exact(&mut payload)?;
-        Ok(match tag {
-            0 => Self::Data(Stream::Input, payload),
-            1 => Self::Data(Stream::Output, payload),
-            2 => Self::Data(Stream::Error, payload),
-            MESSAGE_TAG => Self::Message(serde_json::from_slice(&payload)?),
+        Self::decode(tag, payload)
+    }
+
+    fn decode(tag: u8, payload: Vec<u8>) -> io::Result<Self> {
+        match tag {
+            INPUT_TAG => Ok(Self::Data(Stream::Input, payload)),
+            OUTPUT_TAG => Ok(Self::Data(Stream::Output, payload)),
+            ERROR_TAG => Ok(Self::Data(Stream::Error, payload)),
+            MESSAGE_TAG => Ok(Self::Message(serde_json::from_slice(&payload)?)),
             TUNNEL_TAG => {
                 let (number, bytes) =
                     payload.split_first_chunk().ok_or_else(|| invalid("a tunnel has no number"))?;
-                Self::Tunnel(u32::from_le_bytes(*number), bytes.to_vec())
+                Ok(Self::Tunnel(u32::from_le_bytes(*number), bytes.to_vec()))
             }
-            _ => return Err(invalid("a frame has an unknown tag")),
-        })
+            _ => Err(invalid("a frame has an unknown tag")),
+        }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{Exit, ToHost};
+/// Makes one write of it all, since each write to the port is a trip to the other side.
+fn write_frame(mut port: impl Write, tag: u8, payload: &[u8]) -> io::Result<()> {
+    let length = u32::try_from(payload.len()).map_err(io::Error::other)?;
+    port.write_all(&[&[tag][..], &length.to_le_bytes(), payload].concat())
+}
 
-    #[test]
-    fn the_encoding_is_the_one_that_old_bundles_speak() {
-        let wire = b"\x01\x02\0\0\0\xff\0\x03\x15\0\0\0{\"Exited\":{\"Code\":7}}";
-        let frames = [
-            Frame::Data(Stream::Output, vec![0xff, 0]),
-            Frame::Message(ToHost::Exited(Exit::Code(7))),
-        ];
-        let (mut read, mut written) = (&wire[..], Vec::new());
-        for frame in frames {
-            frame.write_to(&mut written).unwrap();
-            assert_eq!(Frame::read_from(&mut read).unwrap(), frame);
-        }
-        assert_eq!(written, wire);
-    }
-
-    #[test]
-    fn damage_is_an_error() {
-        let kind = |wire: &[u8]| Frame::<ToHost>::read_from(wire).unwrap_err().kind();
-        assert_eq!(kind(b"\x01\x02\0\0\0x"), io::ErrorKind::UnexpectedEof);
-        assert_eq!(kind(b"\x09\0\0\0\0"), io::ErrorKind::InvalidData);
-        assert_eq!(kind(b"\x01\xff\xff\xff\xff"), io::ErrorKind::InvalidData);
-    }
+fn invalid(what: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, what)
 }

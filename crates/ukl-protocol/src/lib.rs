@@ -1,89 +1,27 @@
-//! What the runner and the guest's init say to each other.
+//! What the host side and the guest's init say to each other.
 //!
-//! A bundle carries the init that it was built with, so every later runner must still speak
+//! - Before the boot, the host side puts a [`Boot`] in the initramfs.
+//! - While the guest runs, the two exchange [`Frame`]s over a virtio port. These carry the
+//!   application's streams, and the control messages [`ToGuest`] and [`ToHost`].
+//! - Init is also the guest agent. Each agent connection is one of the [`Tunnels`] through that
+//!   port, and carries frames of its own, with [`Request`] and [`Reply`] as their messages.
+//!
+//! A bundle carries the init that it was built with, so every later `run` must still speak
 //! to it: add fields with defaults, and never change what an existing one means.
 
+mod agent;
 mod boot;
+mod control;
 mod encoding;
 mod frame;
 mod tunnel;
 
+pub use agent::{Reply, Request, SAMPLE_STACK};
 pub use boot::{Addressing, BOOT_PATH, Boot, Interface, Lease, Names, Transport};
+pub use control::{Crash, Exit, ToGuest, ToHost};
 pub use encoding::user_network;
 pub use frame::{Frame, Stream};
-use serde::{Deserialize, Serialize};
-pub use tunnel::{Reply, Request, Tunnels};
-
-/// The bytes of the application's stack in each sample.
-pub const SAMPLE_STACK: u32 = 8192;
+pub use tunnel::Tunnels;
 
 /// Text that need not be UTF-8.
 pub type Bytes = Vec<u8>;
-
-/// A message from the runner.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum ToGuest {
-    /// Set the clock and start the application.
-    Start {
-        /// The host's time.
-        unix_nanos: u64,
-    },
-    /// Standard input has ended.
-    CloseInput,
-    /// Nothing reads this stream any more.
-    CloseOutput(Stream),
-    /// Send this signal to the application.
-    Signal(i32),
-}
-
-/// A message from init.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum ToHost {
-    /// The network and the volumes are up.
-    Ready,
-    /// The last input was taken, so the runner may send more.
-    WantInput,
-    /// The application is running.
-    Started,
-    /// Init could not do its job.
-    Failed(String),
-    /// The application crashed. [`ToHost::Exited`] follows.
-    Crashed(Crash),
-    /// The application ran for this many of the guest's nanoseconds. [`ToHost::Exited`] follows.
-    Ran(u64),
-    /// The application has ended, its output has been sent, and the disks are synced.
-    Exited(Exit),
-}
-
-/// How the application ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Exit {
-    /// It exited with this status.
-    Code(u8),
-    /// This signal killed it.
-    Signal(u8),
-}
-
-impl Exit {
-    /// The status that a shell would report.
-    pub fn status(self) -> u8 {
-        match self {
-            Self::Code(code) => code,
-            Self::Signal(signal) => 128 + signal,
-        }
-    }
-}
-
-/// Enough of a crashed thread to unwind it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Crash {
-    /// The general registers and RIP, by DWARF register number.
-    pub registers: Vec<u64>,
-    /// The address that faulted, if the signal came from a fault.
-    pub fault_address: Option<u64>,
-    /// The address of `stack[0]`.
-    pub stack_address: u64,
-    /// The top of the thread's stack.
-    pub stack: Bytes,
-}

@@ -1,0 +1,42 @@
+//! Requests to the guest agent, and its replies.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Bytes, Exit};
+
+/// The bytes of the application's stack in each sample.
+pub const SAMPLE_STACK: u32 = 8192;
+
+/// What the host asks of the agent. Requests and replies travel as [`Frame`](crate::Frame)s.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// Make this file, unless it exists, from the data frames that follow. An empty one ends it.
+    Put(Bytes),
+    /// Say whether the guest has this program.
+    Find(Bytes),
+    /// Run an ordinary process. Data frames are its streams, and closing the connection kills it.
+    Exec(Vec<Bytes>),
+    /// The last output was taken, so the agent may send more.
+    WantOutput,
+    /// The process's input has ended.
+    CloseInput,
+    /// Say when this TCP port accepts connections.
+    AwaitPort(u16),
+    /// Sample every CPU this many times a second. Data frames carry perf's records.
+    Sample(u32),
+}
+
+/// What the agent answers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    /// The last input was taken, so the host may send more.
+    WantInput,
+    /// The process has ended, and its output has been sent.
+    Exited(Exit),
+    /// The port accepts connections, the program is there, or sampling has begun.
+    Ready,
+    /// The guest has no such program.
+    Missing,
+    /// The request cannot be met.
+    Failed(String),
+}
