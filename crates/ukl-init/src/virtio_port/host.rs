@@ -1,11 +1,14 @@
-//! The virtio port to the runner.
+//! The host side, at the other end of the virtio port.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader};
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use ukl_protocol::{Frame, ToGuest, ToHost};
+
+use crate::devices::wait_for;
 
 /// A handle that any thread may send on.
 #[derive(Clone)]
@@ -16,11 +19,7 @@ pub struct Host {
 
 impl Host {
     pub fn connect() -> Result<Self> {
-        let port = crate::wait_for("the virtio port to the host", || {
-            let entry = fs::read_dir("/sys/class/virtio-ports").ok()?.flatten().next()?;
-            let device = std::path::Path::new("/dev").join(entry.file_name());
-            File::options().read(true).write(true).open(device).ok()
-        })?;
+        let port = wait_for("the virtio port to the host", open_port)?;
         Ok(Self {
             reader: Arc::new(Mutex::new(BufReader::new(port.try_clone()?))),
             writer: Arc::new(Mutex::new(port)),
@@ -30,7 +29,8 @@ impl Host {
     /// Blocks while the host is not reading. A failure means that the host is gone, and the
     /// machine with it, so there is nobody to tell.
     pub fn send(&self, frame: &Frame<ToHost>) {
-        let _ = frame.write_to(&*self.writer.lock().unwrap_or_else(PoisonError::into_inner));
+        let port = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
+        let _ = frame.write_to(&*port);
     }
 
     pub fn tell(&self, message: ToHost) {
@@ -38,6 +38,14 @@ impl Host {
     }
 
     pub fn receive(&self) -> io::Result<Frame<ToGuest>> {
-        Frame::read_from(&mut *self.reader.lock().unwrap_or_else(PoisonError::into_inner))
+        let mut port = self.reader.lock().unwrap_or_else(PoisonError::into_inner);
+        Frame::read_from(&mut *port)
     }
+}
+
+/// Opens the machine's only port, once the kernel has added it.
+fn open_port() -> Option<File> {
+    let entry = fs::read_dir("/sys/class/virtio-ports").ok()?.flatten().next()?;
+    let device = Path::new("/dev").join(entry.file_name());
+    File::options().read(true).write(true).open(device).ok()
 }

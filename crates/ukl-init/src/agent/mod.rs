@@ -1,0 +1,59 @@
+//! The guest agent, which meets the host's requests while the application runs.
+//!
+//! Each agent connection is a socket that a tunnel joins to the host, and has a thread of its own.
+
+mod connection;
+mod exec;
+mod port;
+mod put;
+mod sampler;
+
+use std::os::unix::net::UnixStream;
+
+use anyhow::Result;
+use ukl_protocol::{Boot, Frame, Reply, Request};
+
+use self::connection::Connection;
+use crate::bytes::path;
+use crate::process::application;
+
+/// What the agent knows of the guest.
+pub struct Agent {
+    pub boot: Boot,
+    pub application_pid: i32,
+}
+
+impl Agent {
+    /// Serves one connection, until the host closes it.
+    pub fn serve(&self, socket: UnixStream) -> Result<()> {
+        let connection = Connection::new(socket)?;
+        while let Ok(Frame::Message(request)) = connection.receive() {
+            if let Err(error) = self.meet(request, &connection) {
+                connection.replies.tell(Reply::Failed(format!("{error:#}")));
+                // The host may still be sending, and would otherwise fill the tunnel.
+                connection.discard_until_closed()?;
+            }
+        }
+        Ok(connection.close()?)
+    }
+
+    fn meet(&self, request: Request, connection: &Connection) -> Result<()> {
+        match request {
+            Request::Put(target) => put::run(path(&target), connection),
+            Request::Find(program) => {
+                let is_there = application::can_find(&self.boot, &program);
+                connection.replies.tell(if is_there { Reply::Ready } else { Reply::Missing });
+                Ok(())
+            }
+            Request::Exec(words) => {
+                let mut command = application::command(&self.boot, &words)?;
+                command.env(application::PID_VARIABLE, self.application_pid.to_string());
+                exec::run(command, connection)
+            }
+            Request::AwaitPort(port) => port::wait(&self.boot.interfaces, port, connection),
+            Request::Sample(hertz) => sampler::run(hertz, &connection.replies),
+            // These mean something only during an `Exec`.
+            Request::WantOutput | Request::CloseInput => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The running kernel's settings: modules, CPUs, sysctls, limits, entropy and the clock.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::time::{ClockId, Timespec, clock_settime};
+use ukl_protocol::Bytes;
+
+use crate::bytes::path;
+
+const FILE_LIMIT: u64 = 1 << 20;
+
+pub fn load_modules(modules: &[Bytes]) -> Result<()> {
+    for module in modules {
+        let module = path(module);
+        rustix::system::finit_module(File::open(module)?, c"", 0)
+            .with_context(|| format!("cannot load {}", module.display()))?;
+    }
+    Ok(())
+}
+
+/// Starts the CPUs that the kernel was told to leave.
+pub fn start_cpus() -> Result<()> {
+    for number in 1.. {
+        let switch = format!("/sys/devices/system/cpu/cpu{number}/online");
+        let Ok(state) = fs::read(&switch) else { break };
+        if state == b"0\n" {
+            fs::write(&switch, "1").with_context(|| format!("cannot start CPU {number}"))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn sysctl(name: &str, value: &str) -> Result<()> {
+    // As with sysctl(8), a name that has slashes may have dots that are not separators.
+    let file = if name.contains('/') { name.to_owned() } else { name.replace('.', "/") };
+    fs::write(format!("/proc/sys/{file}"), value)
+        .with_context(|| format!("cannot set the sysctl {name} to `{value}`"))
+}
+
+/// Lifts the defaults that are too tight for a server.
+pub fn raise_limits() -> Result<()> {
+    setrlimit(Resource::Nofile, Rlimit { current: Some(FILE_LIMIT), maximum: Some(FILE_LIMIT) })?;
+    sysctl("fs.file-max", &FILE_LIMIT.to_string())?;
+    // Without swap, the default heuristic refuses the fork behind a snapshot such as BGSAVE.
+    sysctl("vm.overcommit_memory", "1")
+}
+
+pub fn set_clock(unix_nanos: u64) -> Result<()> {
+    let now = Timespec::try_from(Duration::from_nanos(unix_nanos))?;
+    clock_settime(ClockId::Realtime, now).context("cannot set the clock")
+}
+
+/// Credits the host's seed, so that `getrandom` never blocks, even on a CPU without RDRAND.
+pub fn add_entropy(seed: &[u8]) -> io::Result<()> {
+    const RNDADDENTROPY: libc::Ioctl = 0x4008_5203;
+    const MAX_SEED: usize = 64;
+    #[repr(C)]
+    struct PoolInfo {
+        bits: libc::c_int,
+        size: libc::c_int,
+        bytes: [u8; MAX_SEED],
+    }
+
+    let size = seed.len().min(MAX_SEED);
+    let mut info = PoolInfo { bits: size as i32 * 8, size: size as i32, bytes: [0; MAX_SEED] };
+    info.bytes[..size].copy_from_slice(&seed[..size]);
+    let random = File::open("/dev/urandom")?;
+    // SAFETY: `info` has the layout of rand_pool_info, with `size` readable bytes after it.
+    match unsafe { libc::ioctl(random.as_raw_fd(), RNDADDENTROPY, &info) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

@@ -1,0 +1,25 @@
+//! What a server expects of the machine: file systems, files, limits, entropy and the time.
+
+mod files;
+pub mod kernel;
+pub mod mounts;
+pub mod volumes;
+
+use anyhow::{Context, Result};
+use ukl_protocol::Boot;
+
+use crate::network;
+
+/// Does all that comes before the first process, whatever the transport.
+pub fn prepare(boot: &Boot) -> Result<()> {
+    kernel::add_entropy(&boot.seed).context("cannot seed the entropy pool")?;
+    mounts::mount_tracing()?;
+    files::create(&boot.names)?;
+    rustix::system::sethostname(boot.names.hostname.as_bytes())?;
+    kernel::raise_limits()?;
+    network::configure(&boot.interfaces)?;
+    for (name, value) in &boot.sysctls {
+        kernel::sysctl(name, value)?;
+    }
+    volumes::mount(boot)
+}
