@@ -11,10 +11,11 @@ use object::read::elf::{ProgramHeader, SectionHeader, Sym};
 use object::{SectionIndex, elf};
 use ukl_sys::{UKL_IMAGE_NAME_SIZE, UKL_IMAGE_VERSION, ukl_image, ukl_image_file};
 
+use crate::layout::{self, PAGE, put};
 use crate::{Error, LE, PREFIX, Result, parse};
 
+/// The kernel's `struct ukl_image`, which says what is embedded and how to run it.
 pub(crate) const DESCRIPTOR: &str = "__ukl_image";
-pub(crate) const PAGE: u64 = 4096;
 
 /// The kernel owns the rest of the large page in which it ends, and a bzImage needs this too.
 const IMAGE_ALIGN: u64 = 2 << 20;
@@ -63,8 +64,9 @@ pub fn embed(vmlinux: &[u8], executables: &[Executable], settings: Settings) -> 
 /// The physical address at which the loaded kernel ends.
 pub fn load_end(vmlinux: &[u8]) -> Result<u64> {
     let file = parse(vmlinux)?;
-    let loads = file.elf_program_headers().iter().filter(|it| it.p_type(LE) == elf::PT_LOAD);
-    let end = loads.map(|it| it.p_paddr(LE).saturating_add(it.p_memsz(LE))).max();
+    let end = layout::load_segments(&file)
+        .map(|segment| segment.p_paddr(LE).saturating_add(segment.p_memsz(LE)))
+        .max();
     end.ok_or_else(|| Error::Unsuitable("it has nothing to load".to_owned()))
 }
 
@@ -85,48 +87,53 @@ fn pack(executables: &[Executable]) -> Result<Vec<u8>> {
     Ok(image)
 }
 
-fn put(record: &mut [u8], offset: usize, bytes: &[u8]) {
-    record[offset..][..bytes.len()].copy_from_slice(bytes);
-}
-
+/// The bytes of the kernel's [`DESCRIPTOR`].
 fn descriptor_mut<'k>(kernel: &'k mut Builder) -> Result<&'k mut [u8]> {
     let unsuitable =
         || Error::Unsuitable("the kernel was not built with this CONFIG_UKL".to_owned());
-    let symbol = kernel.symbols.iter().find(|it| *it.name == *DESCRIPTOR.as_bytes());
-    let (address, section) =
-        symbol.and_then(|it| Some((it.st_value, it.section?))).ok_or_else(unsuitable)?;
-    let section = kernel.sections.get_mut(section);
-    let offset = (address - section.sh_addr) as usize;
+    let symbol = kernel.symbols.iter().find(|symbol| *symbol.name == *DESCRIPTOR.as_bytes());
+    let symbol = symbol.ok_or_else(unsuitable)?;
+    let section = kernel.sections.get_mut(symbol.section.ok_or_else(unsuitable)?);
+    let offset = (symbol.st_value - section.sh_addr) as usize;
     let SectionData::Data(data) = &mut section.data else { return Err(unsuitable()) };
-    let descriptor = data.to_mut().get_mut(offset..offset + size_of::<ukl_image>());
-    descriptor.filter(|it| it.starts_with(&UKL_IMAGE_VERSION.to_le_bytes())).ok_or_else(unsuitable)
+    match data.to_mut().get_mut(offset..offset + size_of::<ukl_image>()) {
+        Some(descriptor) if descriptor.starts_with(&UKL_IMAGE_VERSION.to_le_bytes()) => {
+            Ok(descriptor)
+        }
+        _ => Err(unsuitable()),
+    }
 }
 
+/// Adds `image` as a segment that is loaded at the physical `address`.
 fn add_segment(kernel: &mut Builder, image: Vec<u8>, address: u64) -> Result<()> {
     let loads = || kernel.segments.iter().filter(|segment| segment.is_load());
     let text =
         loads().next().ok_or_else(|| Error::Unsuitable("it has nothing to load".to_owned()))?;
     let virtual_address = text.p_vaddr - text.p_paddr + address;
-    let offset = loads()
-        .map(|it| it.p_offset + it.p_filesz)
-        .max()
-        .unwrap_or(0)
-        .next_multiple_of(IMAGE_ALIGN);
+    let file_end = loads().map(|segment| segment.p_offset + segment.p_filesz).max().unwrap_or(0);
+    let offset = file_end.next_multiple_of(IMAGE_ALIGN);
     let size = image.len() as u64;
 
     let section = kernel.sections.add();
     section.name = ".ukl.image".into();
     section.sh_type = elf::SHT_PROGBITS;
     section.sh_flags = elf::SHF_ALLOC.into();
-    (section.sh_addr, section.sh_offset) = (virtual_address, offset);
-    (section.sh_size, section.sh_addralign) = (size, PAGE);
+    section.sh_addr = virtual_address;
+    section.sh_offset = offset;
+    section.sh_size = size;
+    section.sh_addralign = PAGE;
     section.data = SectionData::Data(image.into());
     let section = section.id();
 
     let segment = kernel.segments.add();
-    (segment.p_type, segment.p_flags, segment.p_align) = (elf::PT_LOAD, elf::PF_R, IMAGE_ALIGN);
-    (segment.p_offset, segment.p_vaddr, segment.p_paddr) = (offset, virtual_address, address);
-    (segment.p_filesz, segment.p_memsz) = (size, size);
+    segment.p_type = elf::PT_LOAD;
+    segment.p_flags = elf::PF_R;
+    segment.p_align = IMAGE_ALIGN;
+    segment.p_offset = offset;
+    segment.p_vaddr = virtual_address;
+    segment.p_paddr = address;
+    segment.p_filesz = size;
+    segment.p_memsz = size;
     segment.sections.push(section);
     Ok(())
 }
@@ -134,7 +141,8 @@ fn add_segment(kernel: &mut Builder, image: Vec<u8>, address: u64) -> Result<()>
 /// Lists the executable's symbols at their own addresses, in sections that load nothing.
 fn add_symbols(kernel: &mut Builder, executable: &[u8]) -> Result<()> {
     let file = parse(executable)?;
-    let (sections, symbols) = (file.elf_section_table(), file.elf_symbol_table());
+    let sections = file.elf_section_table();
+    let symbols = file.elf_symbol_table();
     let mut copies = HashMap::new();
     for (index, header) in sections.enumerate() {
         if header.sh_flags(LE) & u64::from(elf::SHF_ALLOC) != 0 {
@@ -143,7 +151,8 @@ fn add_symbols(kernel: &mut Builder, executable: &[u8]) -> Result<()> {
             copy.sh_type = elf::SHT_NOBITS;
             copy.sh_flags = header.sh_flags(LE)
                 & u64::from(elf::SHF_WRITE | elf::SHF_EXECINSTR | elf::SHF_ALLOC);
-            (copy.sh_addr, copy.sh_size) = (header.sh_addr(LE), header.sh_size(LE));
+            copy.sh_addr = header.sh_addr(LE);
+            copy.sh_size = header.sh_size(LE);
             copy.data = SectionData::UninitializedData(copy.sh_size);
             copies.insert(index, copy.id());
         }
@@ -157,8 +166,10 @@ fn add_symbols(kernel: &mut Builder, executable: &[u8]) -> Result<()> {
             let copy = kernel.symbols.add();
             copy.name = [PREFIX.as_bytes(), symbols.symbol_name(LE, symbol)?].concat().into();
             copy.section = section.copied();
-            (copy.st_info, copy.st_other) = (symbol.st_info(), symbol.st_other());
-            (copy.st_value, copy.st_size) = (symbol.st_value(LE), symbol.st_size(LE));
+            copy.st_info = symbol.st_info();
+            copy.st_other = symbol.st_other();
+            copy.st_value = symbol.st_value(LE);
+            copy.st_size = symbol.st_size(LE);
         }
     }
     Ok(())

@@ -4,7 +4,9 @@
 //! cannot hide itself.
 
 pub mod backtrace;
+mod eh_frame;
 mod embed;
+mod layout;
 mod prefix;
 pub mod scan;
 pub mod sites;

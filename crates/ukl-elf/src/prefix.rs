@@ -10,7 +10,11 @@ use object::LittleEndian;
 use object::elf::{self, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader, SectionHeader, Sym};
 
+use crate::layout::put;
 use crate::{Error, IMPORT_PREFIX, LE, PREFIX, Result, parse};
+
+type Symbol = Sym64<LittleEndian>;
+type Header = SectionHeader64<LittleEndian>;
 
 /// The symbols that `ld` defines, itself or in its default script.
 const LINKER_DEFINED: [&str; 23] = [
@@ -46,7 +50,7 @@ pub fn prefix_symbols(object: &[u8]) -> Result<Vec<u8>> {
         return Err(Error::Unsuitable("it is not a relocatable object".to_owned()));
     }
     rename(object, |name, symbol| {
-        (!keeps_its_name(name, symbol.is_undefined(LE))).then(|| [PREFIX.as_bytes(), name].concat())
+        if keeps_its_name(name, symbol) { None } else { Some([PREFIX.as_bytes(), name].concat()) }
     })
 }
 
@@ -55,21 +59,22 @@ pub fn unprefix_symbols(executable: &[u8]) -> Result<Vec<u8>> {
     rename(executable, |name, _| name.strip_prefix(PREFIX.as_bytes()).map(<[u8]>::to_vec))
 }
 
-fn keeps_its_name(name: &[u8], undefined: bool) -> bool {
-    let from_the_link = || {
-        LINKER_DEFINED.iter().any(|known| known.as_bytes() == name)
-            || ["__start_", "__stop_", IMPORT_PREFIX].iter().any(|p| name.starts_with(p.as_bytes()))
-    };
+fn keeps_its_name(name: &[u8], symbol: &Symbol) -> bool {
     // ld knows a general-dynamic TLS sequence by the name of the function that it calls.
-    name == b"__tls_get_addr" || (undefined && from_the_link())
+    name == b"__tls_get_addr" || (symbol.is_undefined(LE) && is_defined_by_the_link(name))
 }
 
-fn rename(
-    data: &[u8],
-    new_name: impl Fn(&[u8], &Sym64<LittleEndian>) -> Option<Vec<u8>>,
-) -> Result<Vec<u8>> {
+fn is_defined_by_the_link(name: &[u8]) -> bool {
+    let prefixes = ["__start_", "__stop_", IMPORT_PREFIX];
+    LINKER_DEFINED.iter().any(|known| known.as_bytes() == name)
+        || prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+}
+
+/// Gives each symbol the name that `new_name` returns for it, if any.
+fn rename(data: &[u8], new_name: impl Fn(&[u8], &Symbol) -> Option<Vec<u8>>) -> Result<Vec<u8>> {
     let file = parse(data)?;
-    let (sections, symbols) = (file.elf_section_table(), file.elf_symbol_table());
+    let sections = file.elf_section_table();
+    let symbols = file.elf_symbol_table();
     if symbols.is_empty() {
         return Ok(data.to_vec());
     }
@@ -86,21 +91,19 @@ fn rename(
         if let Some(name) = new_name(name, symbol) {
             let offset = u32::try_from(strings.len())
                 .map_err(|_| Error::Unsuitable("its names take over 4 GiB".to_owned()))?;
-            let at = table_offset + index.0 * size_of::<Sym64<LittleEndian>>();
-            out[at..at + 4].copy_from_slice(&offset.to_le_bytes());
+            let entry = table_offset + index.0 * size_of::<Symbol>();
+            put(&mut out, entry + offset_of!(Symbol, st_name), &offset.to_le_bytes());
             strings.extend(name);
             strings.push(0);
         }
     }
 
-    type Header = SectionHeader64<LittleEndian>;
+    // Point the string table's header at the new table, which goes at the end of the file.
     let header =
         file.elf_header().e_shoff(LE) as usize + symbols.string_section().0 * size_of::<Header>();
-    for (field, value) in
-        [(offset_of!(Header, sh_offset), out.len()), (offset_of!(Header, sh_size), strings.len())]
-    {
-        out[header + field..][..8].copy_from_slice(&(value as u64).to_le_bytes());
-    }
+    let strings_offset = out.len() as u64;
+    put(&mut out, header + offset_of!(Header, sh_offset), &strings_offset.to_le_bytes());
+    put(&mut out, header + offset_of!(Header, sh_size), &(strings.len() as u64).to_le_bytes());
     out.extend(strings);
     Ok(out)
 }

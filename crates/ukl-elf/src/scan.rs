@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use object::read::elf::{FileHeader, ProgramHeader};
-use object::{Object, ObjectSection, ObjectSymbol, SymbolKind, elf};
+use object::read::elf::{ElfSymbol64, FileHeader, ProgramHeader};
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolKind, elf};
 
-use crate::{Error, IMPORT_PREFIX, LE, Result, parse};
+use crate::{ElfFile, Error, IMPORT_PREFIX, LE, Result, parse};
 
 /// How an executable is linked.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,22 +59,31 @@ pub fn needs(data: &[u8]) -> Result<Needs> {
 /// if the executable has no symbols, or no fixed address.
 pub fn main_function(data: &[u8]) -> Result<Option<String>> {
     let file = parse(data)?;
-    let mut mains: Vec<_> = (file.symbols().filter_map(|it| it.name().ok()))
+    if file.elf_header().e_type(LE) != elf::ET_EXEC {
+        return Ok(None);
+    }
+    let mains = file
+        .symbols()
+        .filter_map(|symbol| symbol.name().ok())
         .filter(|name| name.contains("main"))
         .map(|name| addr2line::demangle_auto(name.into(), None).into_owned())
-        .collect();
-    // Rust's is CRATE::main and Go's is main.main, and C's is in both.
-    mains.retain(|name| {
-        matches!(name.split_once("::").map_or(&**name, |it| it.1), "main" | "main.main")
-    });
-    let fixed = file.elf_header().e_type(LE) == elf::ET_EXEC;
-    Ok(mains.into_iter().max_by_key(String::len).filter(|_| fixed))
+        .filter(|name| is_main(name));
+    // A Rust or Go program may have C's `main` too, and its own has the longer name.
+    Ok(mains.max_by_key(String::len))
+}
+
+/// Whether `name` is C's `main`, Rust's `CRATE::main` or Go's `main.main`.
+fn is_main(name: &str) -> bool {
+    let within_crate = name.split_once("::").map_or(name, |(_, rest)| rest);
+    matches!(within_crate, "main" | "main.main")
 }
 
 /// Whether the file has a global definition of `name`.
 pub fn defines(data: &[u8], name: &str) -> Result<bool> {
     let file = parse(data)?;
-    Ok(file.symbols().any(|it| it.is_global() && !it.is_undefined() && it.name() == Ok(name)))
+    let mut symbols = file.symbols();
+    Ok(symbols
+        .any(|symbol| symbol.is_global() && !symbol.is_undefined() && symbol.name() == Ok(name)))
 }
 
 /// The kernel's name for each function that the object imports.
@@ -82,7 +91,7 @@ pub fn imports(object: &[u8]) -> Result<Vec<String>> {
     let file = parse(object)?;
     let undefined = file.symbols().filter(ObjectSymbol::is_undefined);
     Ok(undefined
-        .filter_map(|it| it.name().ok()?.strip_prefix(IMPORT_PREFIX))
+        .filter_map(|symbol| symbol.name().ok()?.strip_prefix(IMPORT_PREFIX))
         .map(Into::into)
         .collect())
 }
@@ -90,33 +99,39 @@ pub fn imports(object: &[u8]) -> Result<Vec<String>> {
 /// The address of each import in `vmlinux`. Every one that cannot be called is named.
 pub fn resolve(vmlinux: &[u8], imports: &[String]) -> Result<Vec<u64>> {
     let kernel = parse(vmlinux)?;
-    let mut found: HashMap<_, Vec<_>> = imports.iter().map(|it| (it.as_str(), vec![])).collect();
+    let mut found: HashMap<_, Vec<_>> =
+        imports.iter().map(|name| (name.as_str(), vec![])).collect();
     for symbol in kernel.symbols() {
         if let Some(candidates) = found.get_mut(symbol.name()?) {
             candidates.push(symbol);
         }
     }
 
-    let address = |import: &str| match found[import].as_slice() {
-        [] => Err("is not in this kernel; it may be misspelt, inlined or configured out"),
-        [symbol] => {
-            let section =
-                symbol.section_index().and_then(|index| kernel.section_by_index(index).ok());
-            match section.as_ref().and_then(|section| section.name().ok()) {
-                Some(".text") if symbol.kind() != SymbolKind::Data => Ok(symbol.address()),
-                Some(".init.text" | ".exit.text") => Err("is freed when the kernel has booted"),
-                _ => Err("is not a function"),
-            }
-        }
-        _ => Err("names several functions in this kernel"),
-    };
     let mut problems = Vec::new();
     let mut addresses = Vec::new();
     for import in imports {
-        match address(import) {
+        match callable_address(&kernel, &found[import.as_str()]) {
             Ok(address) => addresses.push(address),
             Err(why) => problems.push(format!("the kernel import `{import}` {why}")),
         }
     }
     if problems.is_empty() { Ok(addresses) } else { Err(Error::Unsuitable(problems.join("\n"))) }
+}
+
+/// The address to call, given the kernel's symbols of one name; or why there is none.
+fn callable_address(
+    kernel: &ElfFile,
+    candidates: &[ElfSymbol64<LittleEndian>],
+) -> std::result::Result<u64, &'static str> {
+    let symbol = match candidates {
+        [] => return Err("is not in this kernel; it may be misspelt, inlined or configured out"),
+        [symbol] => symbol,
+        _ => return Err("names several functions in this kernel"),
+    };
+    let section = symbol.section_index().and_then(|index| kernel.section_by_index(index).ok());
+    match section.as_ref().and_then(|section| section.name().ok()) {
+        Some(".text") if symbol.kind() != SymbolKind::Data => Ok(symbol.address()),
+        Some(".init.text" | ".exit.text") => Err("is freed when the kernel has booted"),
+        _ => Err("is not a function"),
+    }
 }

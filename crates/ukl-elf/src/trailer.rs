@@ -13,7 +13,8 @@ pub fn encode(object: &[u8]) -> Vec<u8> {
 /// The object at the end of `executable`, if there is one.
 pub fn decode(executable: &[u8]) -> Option<&[u8]> {
     let (rest, length) = executable.strip_suffix(MAGIC)?.split_last_chunk()?;
-    rest.get(rest.len().checked_sub(u64::from_le_bytes(*length) as usize)?..)
+    let start = rest.len().checked_sub(u64::from_le_bytes(*length) as usize)?;
+    rest.get(start..)
 }
 
 #[cfg(test)]

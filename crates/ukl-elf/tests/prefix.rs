@@ -5,6 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use goblin::elf::Elf;
+use goblin::elf::section_header::{SHT_STRTAB, SHT_SYMTAB};
+use goblin::elf::sym::{STT_FILE, STT_SECTION};
 use object::write::{Comdat, Object, Relocation, StandardSection, Symbol, SymbolSection};
 use object::{
     Architecture, BinaryFormat, ComdatKind, Endianness, RelocationFlags, SymbolFlags, SymbolKind,
@@ -46,19 +48,29 @@ fn shell(dir: &Path, script: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// All of a symbol but its name.
-type Attributes = (u8, u8, u64, u64, bool);
+/// A symbol's name, and all else about it but where its name is.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Listed {
+    name: String,
+    info: u8,
+    other: u8,
+    value: u64,
+    size: u64,
+    undefined: bool,
+}
 
-/// Each symbol's name, and all else about it but where its name is.
-fn symbols(data: &[u8]) -> Vec<(String, Attributes)> {
+fn symbols(data: &[u8]) -> Vec<Listed> {
     let elf = Elf::parse(data).unwrap();
-    let named = elf.syms.iter().filter(|it| !matches!(it.st_type(), 3 | 4) && it.st_name != 0);
-    named
-        .map(|it| {
-            (
-                elf.strtab[it.st_name].to_owned(),
-                (it.st_info, it.st_other, it.st_value, it.st_size, it.st_shndx == 0),
-            )
+    elf.syms
+        .iter()
+        .filter(|symbol| !matches!(symbol.st_type(), STT_SECTION | STT_FILE) && symbol.st_name != 0)
+        .map(|symbol| Listed {
+            name: elf.strtab[symbol.st_name].to_owned(),
+            info: symbol.st_info,
+            other: symbol.st_other,
+            value: symbol.st_value,
+            size: symbol.st_size,
+            undefined: symbol.st_shndx == 0,
         })
         .collect()
 }
@@ -78,19 +90,24 @@ fn a_whole_program_matches_objcopy_and_still_runs() {
     let ours = prefix_symbols(&fs::read(dir.join("whole.o")).unwrap()).unwrap();
 
     // objcopy also renames what the linker must recognise, which is why we cannot use it.
-    let (mut kept, mut renamed) = (Vec::new(), symbols(&ours));
-    for (name, _) in renamed.iter_mut().filter(|(name, _)| !name.starts_with("ukl_")) {
-        kept.push(std::mem::replace(name, format!("ukl_{name}")));
+    let mut kept = Vec::new();
+    let mut renamed = symbols(&ours);
+    for symbol in &mut renamed {
+        if !symbol.name.starts_with("ukl_") {
+            kept.push(symbol.name.clone());
+            symbol.name.insert_str(0, "ukl_");
+        }
     }
+    let was_kept = |name: &str| kept.iter().any(|kept| kept == name);
     let mut theirs = symbols(&fs::read(dir.join("theirs.o")).unwrap());
     renamed.sort();
     theirs.sort();
     assert!(renamed == theirs && renamed.len() > 1000);
     for name in ["__start_table", "__ehdr_start", "_end", "__tls_get_addr", "_GLOBAL_OFFSET_TABLE_"]
     {
-        assert!(kept.iter().any(|it| it == name), "{name}");
+        assert!(was_kept(name), "{name}");
     }
-    assert!(kept.len() < 30 && !kept.iter().any(|it| it == "etext" || it == "absent"), "{kept:?}");
+    assert!(kept.len() < 30 && !was_kept("etext") && !was_kept("absent"), "{kept:?}");
 
     fs::write(dir.join("ours.o"), ours).unwrap();
     assert_eq!(
@@ -103,37 +120,45 @@ fn a_whole_program_matches_objcopy_and_still_runs() {
     assert!(error.to_string().contains("has no prefix"));
 }
 
-/// A name, then: its kind, its scope, whether it is weak, whether it is defined, and whether it
-/// leads a COMDAT group.
-type Sketch = (String, (usize, usize, bool, bool, bool));
+/// A symbol to generate.
+#[derive(Clone, Debug)]
+struct Sketch {
+    name: String,
+    kind: SymbolKind,
+    /// Its scope, if it is defined.
+    scope: SymbolScope,
+    weak: bool,
+    defined: bool,
+    /// Whether it leads a COMDAT group, if it is defined.
+    grouped: bool,
+}
 
 fn object_of(sketches: &[Sketch]) -> Vec<u8> {
     let mut object = Object::new(BinaryFormat::Elf, Architecture::X86_64, Endianness::Little);
     let references = object.section_id(StandardSection::Data);
-    for (name, (kind, scope, weak, defined, grouped)) in sketches {
-        let (kind, standard) = [
-            (SymbolKind::Text, StandardSection::Text),
-            (SymbolKind::Data, StandardSection::ReadOnlyData),
-            (SymbolKind::Tls, StandardSection::Tls),
-        ][*kind];
+    for &Sketch { ref name, kind, scope, weak, defined, grouped } in sketches {
+        let standard = match kind {
+            SymbolKind::Text => StandardSection::Text,
+            SymbolKind::Tls => StandardSection::Tls,
+            _ => StandardSection::ReadOnlyData,
+        };
         let section = object.add_subsection(standard, name.as_bytes());
-        let scope = [SymbolScope::Dynamic, SymbolScope::Linkage, SymbolScope::Compilation]
-            [if *defined { *scope } else { 0 }];
+        let scope = if defined { scope } else { SymbolScope::Dynamic };
         let symbol = object.add_symbol(Symbol {
             name: name.clone().into(),
             value: 0,
             size: 0,
             kind,
             scope,
-            weak: *weak && scope != SymbolScope::Compilation,
-            section: if *defined {
+            weak: weak && scope != SymbolScope::Compilation,
+            section: if defined {
                 SymbolSection::Section(section)
             } else {
                 SymbolSection::Undefined
             },
             flags: SymbolFlags::None,
         });
-        if *defined && *grouped {
+        if defined && grouped {
             object.add_comdat(Comdat { kind: ComdatKind::Any, symbol, sections: vec![section] });
         }
         let offset = object.append_section_data(references, &[0; 8], 8);
@@ -148,8 +173,16 @@ fn sketches() -> impl Strategy<Value = Vec<Sketch>> {
     let letters = prop::collection::vec(prop::sample::select(vec!["a", "b", "_", ".", "é"]), 1..5);
     let start = prop::sample::select(vec!["x", "", "ukl_", "__start_", "__ukl_import_"]);
     let name = (start, letters).prop_map(|(start, letters)| format!("{start}{}", letters.concat()));
-    let rest = (0..3usize, 0..3usize, any::<bool>(), any::<bool>(), any::<bool>());
-    prop::collection::btree_map(name, rest, 1..40).prop_map(|map| map.into_iter().collect())
+    let kind = prop::sample::select(vec![SymbolKind::Text, SymbolKind::Data, SymbolKind::Tls]);
+    let scopes = vec![SymbolScope::Dynamic, SymbolScope::Linkage, SymbolScope::Compilation];
+    let rest = (kind, prop::sample::select(scopes), any::<bool>(), any::<bool>(), any::<bool>());
+    prop::collection::btree_map(name, rest, 1..40).prop_map(|by_name| {
+        let mut sketches = Vec::new();
+        for (name, (kind, scope, weak, defined, grouped)) in by_name {
+            sketches.push(Sketch { name, kind, scope, weak, defined, grouped });
+        }
+        sketches
+    })
 }
 
 proptest! {
@@ -161,7 +194,7 @@ proptest! {
         let after = prefix_symbols(&before).unwrap();
 
         let mut expected = symbols(&before);
-        for (name, (.., undefined)) in &mut expected {
+        for Listed { name, undefined, .. } in &mut expected {
             if !(*undefined && name.starts_with("__") && (name.contains("start_") || name.contains("import_"))) {
                 name.insert_str(0, "ukl_");
             }
@@ -170,10 +203,15 @@ proptest! {
         prop_assert_eq!(symbols(&unprefix_symbols(&after).unwrap()), symbols(&before));
 
         // Relocations, groups and data are the same bytes, in the same places.
-        let (old, new) = (Elf::parse(&before).unwrap(), Elf::parse(&after).unwrap());
-        for (a, b) in old.section_headers.iter().zip(&new.section_headers).filter(|(a, _)| !matches!(a.sh_type, 2 | 3)) {
-            prop_assert_eq!(a, b);
-            prop_assert_eq!(a.file_range().map(|it| &before[it]), b.file_range().map(|it| &after[it]));
+        let old_headers = Elf::parse(&before).unwrap().section_headers;
+        let new_headers = Elf::parse(&after).unwrap().section_headers;
+        for (old, new) in old_headers.iter().zip(&new_headers) {
+            if !matches!(old.sh_type, SHT_SYMTAB | SHT_STRTAB) {
+                prop_assert_eq!(old, new);
+                let old_bytes = old.file_range().map(|range| &before[range]);
+                let new_bytes = new.file_range().map(|range| &after[range]);
+                prop_assert_eq!(old_bytes, new_bytes);
+            }
         }
     }
 

@@ -110,7 +110,9 @@ int main(void)
 fn a_signal_in_a_trampoline_can_unwind() {
     for flags in ["-static", "-static-pie"] {
         let program = build("program.c", STEPPER, &[flags]);
-        let (before, after) = (status(&program), status(&rewrite(&program, GATE).unwrap().0));
+        let (rewritten, _) = rewrite(&program, GATE).unwrap();
+        let before = status(&program);
+        let after = status(&rewritten);
         assert!(before > Some(0) && after > before, "{flags}: {before:?} steps, then {after:?}");
     }
 }
@@ -121,16 +123,16 @@ fn snippet() -> impl Strategy<Value = (String, BTreeSet<u32>)> {
     let filler = prop::sample::select(
         &["", "nop", "lea rdx, [rbx + 1]", "cmp ebx, 7; je 8f; inc ebx; 8:"][..],
     );
-    (0..6, number(), number(), filler).prop_map(|(shape, a, b, filler)| {
+    (0..6, number(), number(), filler).prop_map(|(shape, one, other, filler)| {
         let both = match shape {
-            0 => format!("mov eax, {a}; test bl, 1; jz 1f; mov eax, {b}; {filler}; 1: syscall"),
-            1 => format!("mov eax, {a}; mov edx, {b}; test bl, 2; cmovz eax, edx; {filler}; syscall"),
-            2 => format!("mov r12d, {a}; mov ebp, 2; 1: {filler}; mov eax, r12d; syscall; mov r12d, {b}; dec ebp; jnz 1b"),
-            3 => format!("mov edi, {a}; call 1f; mov edi, {b}; call 1f; jmp 2f; 1: mov eax, edi; syscall; ret; 2:"),
-            4 => format!("push {a}; test bl, 1; jz 1f; mov qword ptr [rsp], {b}; 1: push rdx; {filler}; mov eax, [rsp + 8]; add rsp, 16; syscall"),
-            _ => format!("mov r8d, {a}; test bl, 1; jnz 1f; mov r8d, {b}; 1: mov [rsp - 8], rbx; mov rax, r8; syscall; add rbx, [rsp - 8]"),
+            0 => format!("mov eax, {one}; test bl, 1; jz 1f; mov eax, {other}; {filler}; 1: syscall"),
+            1 => format!("mov eax, {one}; mov edx, {other}; test bl, 2; cmovz eax, edx; {filler}; syscall"),
+            2 => format!("mov r12d, {one}; mov ebp, 2; 1: {filler}; mov eax, r12d; syscall; mov r12d, {other}; dec ebp; jnz 1b"),
+            3 => format!("mov edi, {one}; call 1f; mov edi, {other}; call 1f; jmp 2f; 1: mov eax, edi; syscall; ret; 2:"),
+            4 => format!("push {one}; test bl, 1; jz 1f; mov qword ptr [rsp], {other}; 1: push rdx; {filler}; mov eax, [rsp + 8]; add rsp, 16; syscall"),
+            _ => format!("mov r8d, {one}; test bl, 1; jnz 1f; mov r8d, {other}; 1: mov [rsp - 8], rbx; mov rax, r8; syscall; add rbx, [rsp - 8]"),
         };
-        (format!("{both}; test eax, eax; lea ebx, [rbx * 2 + 1]\n"), BTreeSet::from([a, b]))
+        (format!("{both}; test eax, eax; lea ebx, [rbx * 2 + 1]\n"), BTreeSet::from([one, other]))
     })
 }
 
@@ -148,18 +150,22 @@ proptest! {
         numbers.push(BTreeSet::from([60]));
         let program = assemble(&code);
         let (rewritten, sites) = rewrite(&program, GATE).unwrap();
-        prop_assert_eq!(sites.iter().map(|it| it.numbers.clone()).collect::<Vec<_>>(), numbers);
-        prop_assert!(sites.iter().all(|it| !it.unknown) && rewritten != program);
+        prop_assert_eq!(sites.iter().map(|site| site.numbers.clone()).collect::<Vec<_>>(), numbers);
+        prop_assert!(sites.iter().all(|site| !site.unknown) && rewritten != program);
         prop_assert_eq!(status(&rewritten), status(&program));
     }
 
     #[test]
     fn damage_never_causes_a_panic(damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..400)) {
         let whole = assemble("mov eax, 39; syscall");
-        let used: Vec<_> = (0..whole.len()).filter(|&at| whole[at.saturating_sub(8)..=at].iter().any(|&it| it != 0)).collect();
+        // Most of the file is padding, where damage would show nothing.
+        let is_used = |&offset: &usize| whole[offset.saturating_sub(8)..=offset].iter().any(|&byte| byte != 0);
+        let used: Vec<_> = (0..whole.len()).filter(is_used).collect();
         for changes in damage.chunks(2) {
             let mut program = whole.clone();
-            changes.iter().for_each(|(index, byte)| program[*index.get(&used)] = *byte);
+            for (index, byte) in changes {
+                program[*index.get(&used)] = *byte;
+            }
             if let Ok((rewritten, _)) = rewrite(&program, GATE) {
                 prop_assert!(rewritten.len() >= program.len());
             }

@@ -2,40 +2,45 @@
 
 use std::ops::Range;
 
-use addr2line::gimli::{
-    BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, LittleEndian, Pointer, UnwindSection,
-};
-use object::read::elf::ProgramHeader;
-use object::{Object, ObjectSection, ObjectSymbol, SymbolKind, elf};
+use object::{Object, ObjectSymbol, SymbolKind};
 
-use crate::{ElfFile, LE};
+use super::go;
+use crate::ElfFile;
+use crate::eh_frame::UnwindTable;
 
-/// Go 1.18, and Go 1.20 onwards.
-const GO_MAGICS: [u64; 2] = [0xffff_fff0, 0xffff_fff1];
+/// Where to find the unwind entry for some code.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct UnwindEntry {
+    /// The first address that the entry covers.
+    pub code: u64,
+    /// The entry's own address.
+    pub address: u64,
+}
 
 #[derive(Default)]
 pub struct Functions {
     /// Sorted, and none overlaps another.
     pub ranges: Vec<Range<u64>>,
-    /// Those that Go compiled. They keep no register across a call, and have no unwind entries.
-    pub go: Range<u64>,
+    /// The code that Go compiled.
+    go: Range<u64>,
     /// The address of `.eh_frame`.
     pub eh_frame: u64,
-    /// The first address that each unwind entry covers, and the entry's own address.
-    pub entries: Vec<(u64, u64)>,
+    pub unwind_entries: Vec<UnwindEntry>,
 }
 
 impl Functions {
     pub fn read(file: &ElfFile) -> Self {
         let mut functions = Self::default();
-        functions.read_unwind_table(file);
-        functions.read_go_table(file);
-        let symbols = file.symbols().chain(file.dynamic_symbols());
-        let sized = symbols.filter(|it| it.kind() == SymbolKind::Text && it.is_definition());
-        functions
-            .ranges
-            .extend(sized.map(|it| it.address()..it.address().saturating_add(it.size())));
+        if let Some(table) = UnwindTable::find(file) {
+            functions.add_unwind_table(&table);
+        }
+        if let Some(table) = go::read_table(file, functions.has_unwind_entries()) {
+            functions.go = table.code;
+            functions.ranges.extend(table.functions);
+        }
+        functions.add_symbols(file);
 
+        // The sources describe many of the same functions. The first to start wins.
         functions.ranges.retain(|range| !range.is_empty());
         functions.ranges.sort_by_key(|range| range.start);
         functions.ranges.dedup_by(|next, kept| next.start < kept.end);
@@ -48,66 +53,32 @@ impl Functions {
         self.ranges[..after].last().filter(|range| range.contains(&address))
     }
 
-    fn read_unwind_table(&mut self, file: &ElfFile) -> Option<()> {
-        let (address, bytes) = match file.section_by_name(".eh_frame") {
-            Some(section) => (section.address(), section.data().ok()?),
-            None => {
-                let mut segments = file.elf_program_headers().iter();
-                let at = segments.find(|it| it.p_type(LE) == elf::PT_GNU_EH_FRAME)?.p_vaddr(LE);
-                let bases = BaseAddresses::default().set_eh_frame_hdr(at);
-                let header =
-                    EhFrameHdr::new(loaded(file, at)?, LittleEndian).parse(&bases, 8).ok()?;
-                let Pointer::Direct(address) = header.eh_frame_ptr() else { return None };
-                (address, loaded(file, address)?)
+    /// Whether Go compiled the code at `address`. Such code keeps no register across a call, and
+    /// has no unwind entries.
+    pub fn is_go(&self, address: u64) -> bool {
+        self.go.contains(&address)
+    }
+
+    pub fn has_unwind_entries(&self) -> bool {
+        !self.unwind_entries.is_empty()
+    }
+
+    fn add_unwind_table(&mut self, table: &UnwindTable) {
+        self.eh_frame = table.address;
+        for entry in table.entries().map_while(Result::ok) {
+            let code = entry.initial_address();
+            self.unwind_entries.push(UnwindEntry { code, address: table.address_of(&entry) });
+            // The entry for a return from a signal begins one byte before its code.
+            let start = code.saturating_add(entry.is_signal_trampoline().into());
+            self.ranges.push(start..entry.end_address());
+        }
+    }
+
+    fn add_symbols(&mut self, file: &ElfFile) {
+        for symbol in file.symbols().chain(file.dynamic_symbols()) {
+            if symbol.kind() == SymbolKind::Text && symbol.is_definition() {
+                self.ranges.push(symbol.address()..symbol.address().saturating_add(symbol.size()));
             }
-        };
-        self.eh_frame = address;
-        let (table, bases) =
-            (EhFrame::new(bytes, LittleEndian), BaseAddresses::default().set_eh_frame(address));
-        let mut entries = table.entries(&bases);
-        while let Some(entry) = entries.next().ok()? {
-            let CieOrFde::Fde(partial) = entry else { continue };
-            let entry = partial.parse(EhFrame::cie_from_offset).ok()?;
-            let start = entry.initial_address();
-            self.entries.push((start, address.wrapping_add(entry.offset() as u64)));
-            // A signal trampoline's entry begins one byte before its code.
-            let code = start.saturating_add(entry.is_signal_trampoline().into());
-            self.ranges.push(code..entry.end_address());
         }
-        None
     }
-
-    fn read_go_table(&mut self, file: &ElfFile) -> Option<()> {
-        let names = [".gopclntab", ".data.rel.ro.gopclntab"];
-        let table = names.iter().find_map(|name| file.section_by_name(name))?.data().ok()?;
-        let field = |at: u64, size: usize| {
-            let bytes = table.get(at as usize..)?.get(..size)?;
-            Some(bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
-        };
-        GO_MAGICS.contains(&field(0, 4)?).then_some(())?;
-        // Later versions leave the start of the text out. It is known if Go's linker made the file.
-        let text = field(24, 8).filter(|&it| it != 0).or_else(|| {
-            self.entries.is_empty().then_some(file.section_by_name(".text")?.address())
-        })?;
-        let (count, list) = (field(8, 8)?, field(64, 8)?);
-        let start =
-            |index: u64| text.checked_add(field(index.checked_mul(8)?.checked_add(list)?, 4)?);
-        self.go = start(0)?..start(count)?;
-        for index in 0..count {
-            self.ranges.push(start(index)?..start(index + 1)?);
-        }
-        None
-    }
-}
-
-/// The file's bytes, from `address` to the end of its segment.
-pub fn loaded<'a>(file: &ElfFile<'a>, address: u64) -> Option<&'a [u8]> {
-    let loads = file.elf_program_headers().iter().filter(|it| it.p_type(LE) == elf::PT_LOAD);
-    let mut rests = loads.filter_map(|segment| {
-        segment
-            .data(LE, file.data())
-            .ok()?
-            .get(address.checked_sub(segment.p_vaddr(LE))? as usize..)
-    });
-    rests.find(|rest| !rest.is_empty())
 }
