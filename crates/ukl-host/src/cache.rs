@@ -24,10 +24,17 @@ const AREAS: [&str; 3] = ["store", "work", "logs"];
 const KEEP: usize = 16;
 const KEEP_FOR: Duration = Duration::from_secs(6 * 3600);
 
+/// The same limit, for logs.
+const KEEP_LOGS: usize = 200;
+
+/// How often a build that waits for a lock tries again.
+const LOCK_POLL: Duration = Duration::from_millis(50);
+
 /// The cache, open. While it is, no other process can clear it.
 pub struct Cache<'a> {
     root: PathBuf,
     progress: &'a dyn Progress,
+    /// Every process that has the cache open shares a lock on this file.
     in_use: File,
 }
 
@@ -71,21 +78,22 @@ impl<'a> Cache<'a> {
         make: impl FnOnce(&Job, &Path) -> Result<()>,
     ) -> Result<PathBuf> {
         let name = format!("{kind}-{}", key.finish());
-        let entry = self.root.join("store").join(kind).join(&name);
+        let entries = self.entries_of(kind);
+        let entry = entries.join(&name);
         if !entry.exists() {
             let _lock = self.lock(&name, title)?;
+            // Another build may have made it while this one waited.
             if !entry.exists() {
                 let partial = Scratch::new(self.root.join("work").join(format!("{name}.partial")))?;
                 self.stage(&name, title, |job| make(job, partial.path()))?;
-                files::create_dir(&self.root.join("store").join(kind))?;
+                files::create_dir(&entries)?;
                 // A crash of the host must not leave a whole name on files that are not.
-                for file in files::list(partial.path())? {
-                    File::open(partial.path().join(file))?.sync_all()?;
-                }
+                sync_files(partial.path())?;
                 files::rename(partial.path(), &entry)?;
-                prune(&self.root.join("store").join(kind), KEEP);
+                prune(&entries, KEEP);
             }
         }
+        // Pruning takes this for the time of its last use.
         File::open(&entry)?.set_modified(SystemTime::now())?;
         Ok(entry)
     }
@@ -110,7 +118,7 @@ impl<'a> Cache<'a> {
 
     /// The path for a log. Old logs make way for it.
     pub fn log_path(&self, name: &str) -> PathBuf {
-        prune(&self.root.join("logs"), 200);
+        prune(&self.root.join("logs"), KEEP_LOGS);
         self.root.join("logs").join(format!("{name}.log"))
     }
 
@@ -121,11 +129,18 @@ impl<'a> Cache<'a> {
             bail!("another build is using {}", self.root.display());
         }
         let paths: Vec<_> = match kinds {
-            Some(kinds) => kinds.iter().map(|kind| self.root.join("store").join(kind)).collect(),
+            Some(kinds) => kinds.iter().map(|kind| self.entries_of(kind)).collect(),
             None => AREAS.iter().map(|area| self.root.join(area)).collect(),
         };
-        paths.iter().try_for_each(|path| self.discard(path))?;
+        for path in paths {
+            self.discard(&path)?;
+        }
         Ok(self.in_use.lock_shared()?)
+    }
+
+    /// The folder that holds the entries of one kind.
+    fn entries_of(&self, kind: &str) -> PathBuf {
+        self.root.join("store").join(kind)
     }
 
     /// Moves `path` away first, so that an interrupted removal leaves no partial entry.
@@ -138,6 +153,7 @@ impl<'a> Cache<'a> {
         files::remove(&trash)
     }
 
+    /// Takes the lock called `name`. If it must wait, it says so once.
     fn lock(&self, name: &str, title: &str) -> Result<File> {
         let file = File::create(self.root.join("locks").join(name))?;
         let mut told = false;
@@ -152,7 +168,7 @@ impl<'a> Cache<'a> {
                         .event(Event::Note(&format!("Waiting for another build: {title}")));
                     told = true;
                 }
-                Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(50)),
+                Err(TryLockError::WouldBlock) => thread::sleep(LOCK_POLL),
             }
             interrupt::check()?;
         }
@@ -182,16 +198,29 @@ impl Drop for Scratch {
     }
 }
 
+fn sync_files(dir: &Path) -> Result<()> {
+    for file in files::list(dir)? {
+        File::open(dir.join(file))?.sync_all()?;
+    }
+    Ok(())
+}
+
 /// Removes all but the `keep` newest things in `dir`, sparing any in recent use.
 fn prune(dir: &Path, keep: usize) {
-    let used = |entry: fs::DirEntry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()));
-    let mut entries: Vec<_> =
-        fs::read_dir(dir).into_iter().flatten().flatten().filter_map(used).collect();
-    entries.sort();
-    for (used, path) in entries.iter().rev().skip(keep) {
-        let doomed = path.with_extension("old");
-        if used.elapsed().is_ok_and(|age| age > KEEP_FOR) && fs::rename(path, &doomed).is_ok() {
-            let _ = files::remove(&doomed);
+    let Ok(listing) = fs::read_dir(dir) else { return };
+    let mut by_last_use = Vec::new();
+    for entry in listing.flatten() {
+        if let Ok(last_use) = entry.metadata().and_then(|metadata| metadata.modified()) {
+            by_last_use.push((last_use, entry.path()));
+        }
+    }
+    by_last_use.sort();
+    for (last_use, path) in by_last_use.iter().rev().skip(keep) {
+        let is_stale = last_use.elapsed().is_ok_and(|age| age > KEEP_FOR);
+        // It moves first, so that an interrupted removal leaves no partial entry.
+        let trash = path.with_extension("old");
+        if is_stale && fs::rename(path, &trash).is_ok() {
+            let _ = files::remove(&trash);
         }
     }
 }
@@ -203,6 +232,7 @@ fn suits_kbuild(path: &Path) -> bool {
         .all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(byte))
 }
 
+/// The user's choice, or else the usual folder if Kbuild can use it, or else one in /var/tmp.
 fn default_root() -> Result<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     if let Some(chosen) = variable(DIR_VARIABLE) {
@@ -245,7 +275,11 @@ mod tests {
             let entry = cache.entry("kind", Key::default(), "test", make).unwrap();
             assert_eq!(files::read_text(&entry.join("file")).unwrap(), "whole");
         };
-        thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(build))));
+        thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(build);
+            }
+        });
         assert_eq!(builds.into_inner(), 1);
     }
 
@@ -253,8 +287,10 @@ mod tests {
     fn a_failed_build_leaves_nothing() {
         let dir = tempfile::tempdir().unwrap();
         let cache = Cache::open_at(dir.path(), &Silent).unwrap();
-        let fail =
-            |_: &Job, out: &Path| files::write(&out.join("half"), "").and_then(|()| bail!("no"));
+        let fail = |_: &Job, out: &Path| {
+            files::write(&out.join("half"), "")?;
+            bail!("no")
+        };
         assert!(cache.entry("kind", Key::default(), "test", fail).is_err());
 
         let entry = cache.entry("kind", Key::default(), "test", |_, _| Ok(())).unwrap();

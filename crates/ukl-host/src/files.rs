@@ -86,22 +86,27 @@ pub fn copy_tree(from: &Path, to: &Path) -> Result<()> {
         if metadata.is_dir() {
             create_dir(&target)?;
         } else if metadata.is_symlink() {
-            // A link that leaves the tree would dangle in the copy.
-            let link = fs::read_link(entry.path())?;
-            let outside = fs::canonicalize(entry.path())
-                .ok()
-                .filter(|real| fs::canonicalize(from).is_ok_and(|root| !real.starts_with(root)));
-            symlink(outside.unwrap_or(link), &target)?;
+            copy_link(entry.path(), &target, from)?;
         } else if metadata.is_file() {
             copy(entry.path(), &target)?;
-            fs::set_permissions(
-                &target,
-                fs::Permissions::from_mode(metadata.permissions().mode() | 0o200),
-            )?;
+            let writable = fs::Permissions::from_mode(metadata.permissions().mode() | 0o200);
+            fs::set_permissions(&target, writable)?;
             fs::File::open(&target)?.set_modified(metadata.modified()?)?;
         }
     }
     Ok(())
+}
+
+/// Copies a symbolic link. One that leaves `tree` would dangle in the copy, so it is made absolute.
+fn copy_link(from: &Path, to: &Path, tree: &Path) -> io::Result<()> {
+    let mut destination = fs::read_link(from)?;
+    if let Ok(real) = fs::canonicalize(from)
+        && let Ok(tree) = fs::canonicalize(tree)
+        && !real.starts_with(tree)
+    {
+        destination = real;
+    }
+    symlink(destination, to)
 }
 
 /// Makes a folder and its parents.
@@ -128,6 +133,7 @@ pub fn remove(path: &Path) -> Result<()> {
     }
 }
 
-fn create_parent(path: &Path) -> Result<()> {
+/// Makes the folder that `path` is in.
+pub(crate) fn create_parent(path: &Path) -> Result<()> {
     path.parent().map_or(Ok(()), create_dir)
 }

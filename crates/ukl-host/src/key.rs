@@ -34,7 +34,10 @@ impl Key {
         for file in folder.files() {
             self = self.with_name(file.path()).with(file.contents());
         }
-        folder.dirs().fold(self, Self::with_sources)
+        for subfolder in folder.dirs() {
+            self = self.with_sources(subfolder);
+        }
+        self
     }
 
     /// Adds the names, permissions and contents of a file or of everything in a folder.
@@ -49,6 +52,7 @@ impl Key {
         })
     }
 
+    /// Adds the names and permissions in a tree, and what `describe` says of each file.
     fn with_tree(
         mut self,
         root: &Path,
@@ -89,7 +93,7 @@ mod tests {
 
     #[test]
     fn parts_do_not_run_together() {
-        let key = |a, b| Key::default().with(a).with(b).finish();
+        let key = |first, second| Key::default().with(first).with(second).finish();
         assert_ne!(key("ab", "c"), key("a", "bc"));
     }
 

@@ -25,7 +25,7 @@ pub fn older(path: &Path) -> PathBuf {
 impl BoundedLog {
     /// Opens a log, to add to what it holds.
     pub fn open(path: &Path) -> Result<Self> {
-        path.parent().map(files::create_dir).transpose()?;
+        files::create_parent(path)?;
         let file = append(path).with_context(|| format!("cannot write {}", path.display()))?;
         Ok(Self { path: path.to_owned(), file })
     }
@@ -58,7 +58,9 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("log");
         let mut log = BoundedLog::open(&path).unwrap();
-        (0..30).for_each(|byte| log.write_all(&vec![byte; 1 << 20]).unwrap());
+        for byte in 0..30 {
+            log.write_all(&vec![byte; 1 << 20]).unwrap();
+        }
         let kept = [fs::read(older(&path)).unwrap(), fs::read(&path).unwrap()].concat();
         assert_eq!((kept.len(), kept[0], kept.last()), (14 << 20, 16, Some(&29)));
     }

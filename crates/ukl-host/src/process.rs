@@ -2,11 +2,11 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, PipeReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
@@ -33,8 +33,12 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
 /// A command that sees none of the user's compiler settings, for results that are cached.
 pub fn isolated(program: impl AsRef<OsStr>) -> Command {
     let mut command = command(program);
-    let kept = ["PATH", "HOME", "TMPDIR"].map(|name| Some((name, std::env::var_os(name)?)));
-    command.env_clear().env("LC_ALL", "C").envs(kept.into_iter().flatten());
+    command.env_clear().env("LC_ALL", "C");
+    for name in ["PATH", "HOME", "TMPDIR"] {
+        if let Some(value) = std::env::var_os(name) {
+            command.env(name, value);
+        }
+    }
     command
 }
 
@@ -55,7 +59,10 @@ pub fn output(command: &mut Command) -> Result<String> {
 }
 
 /// A child in its own process group, which ends when this is dropped.
-pub struct Group(Child, Signal);
+pub struct Group {
+    child: Child,
+    signal: Signal,
+}
 
 impl Group {
     /// Starts `command`. It gets `signal` on drop, or if the calling thread dies first.
@@ -69,21 +76,21 @@ impl Group {
         // SAFETY: the closure makes only system calls, and neither allocates nor locks.
         unsafe { command.process_group(0).pre_exec(die_with_parent) };
         let child = command.spawn().with_context(|| format!("cannot run {}", name(command)))?;
-        Ok(Self(child, signal))
+        Ok(Self { child, signal })
     }
 
     /// The child.
     pub fn child(&mut self) -> &mut Child {
-        &mut self.0
+        &mut self.child
     }
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
         // Once the child is reaped, its id may be somebody else's.
-        if let Ok(None) = self.0.try_wait() {
-            let _ = kill_process_group(Pid::from_child(&self.0), self.1);
-            let _ = self.0.wait();
+        if let Ok(None) = self.child.try_wait() {
+            let _ = kill_process_group(Pid::from_child(&self.child), self.signal);
+            let _ = self.child.wait();
         }
     }
 }
@@ -134,29 +141,25 @@ impl<'a> Job<'a> {
         // The command holds the pipe open until these are replaced.
         command.stdout(Stdio::null()).stderr(Stdio::null());
 
-        let (sender, lines) = mpsc::channel();
-        thread::spawn(move || {
-            let mut lines = BufReader::new(reader).split(b'\n').map_while(Result::ok);
-            lines.try_for_each(|line| sender.send(String::from_utf8_lossy(&line).into_owned()))
-        });
-
-        let mut seen = Vec::new();
+        let lines = read_lines(reader);
+        let mut logged = Vec::new();
         loop {
             interrupt::check()?;
-            match lines.recv_timeout(POLL).map(&mut filter) {
-                Ok(Some(text)) => {
-                    writeln!(&self.log, "{text}")?;
-                    self.progress.event(Event::Detail(text.lines().next().unwrap_or_default()));
-                    seen.extend(text.lines().map(str::to_owned));
-                }
-                Ok(None) => {}
-                // A daemon that it started, such as a compiler cache, may keep the pipe.
-                Err(RecvTimeoutError::Timeout) if group.child().try_wait()?.is_none() => {}
-                Err(_) => break,
+            let line = match lines.recv_timeout(POLL) {
+                Ok(line) => line,
+                Err(RecvTimeoutError::Disconnected) => break,
+                // A daemon that it started, such as a compiler cache, may keep the pipe open.
+                Err(RecvTimeoutError::Timeout) if group.child().try_wait()?.is_some() => break,
+                Err(RecvTimeoutError::Timeout) => continue,
+            };
+            if let Some(text) = filter(line) {
+                writeln!(&self.log, "{text}")?;
+                self.progress.event(Event::Detail(text.lines().next().unwrap_or_default()));
+                logged.extend(text.lines().map(str::to_owned));
             }
         }
         let status = group.child().wait()?;
-        if status.success() { Ok(()) } else { Err(self.failure(command, status, &seen)) }
+        if status.success() { Ok(()) } else { Err(self.failure(command, status, &logged)) }
     }
 
     fn failure(&self, command: &Command, status: ExitStatus, lines: &[String]) -> anyhow::Error {
@@ -169,6 +172,20 @@ impl<'a> Job<'a> {
     }
 }
 
+/// Reads on a thread of its own, so that the caller can stop waiting for a line.
+fn read_lines(pipe: PipeReader) -> Receiver<String> {
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || {
+        for line in BufReader::new(pipe).split(b'\n').map_while(Result::ok) {
+            if sender.send(String::from_utf8_lossy(&line).into_owned()).is_err() {
+                break;
+            }
+        }
+    });
+    receiver
+}
+
+/// The command's program, as a message names it.
 fn name(command: &Command) -> String {
     let program = Path::new(command.get_program());
     format!("`{}`", program.file_name().unwrap_or_default().display())

@@ -44,7 +44,11 @@ const BUILD: &[Tool] = &[
 
 /// What building Linux, glibc and an application needs.
 pub fn for_building() -> Vec<Tool> {
-    BUILD.iter().copied().chain(find("apt-get").map(|_| tool("dpkg-source", "dpkg-dev"))).collect()
+    let mut tools = BUILD.to_vec();
+    if find("apt-get").is_some() {
+        tools.push(tool("dpkg-source", "dpkg-dev"));
+    }
+    tools
 }
 
 /// What running a guest needs.
@@ -58,13 +62,13 @@ pub fn find(name: &str) -> Option<PathBuf> {
     if name.starts_with('/') {
         return Some(PathBuf::from(name)).filter(|path| path.exists());
     }
-    let runs = |path: &PathBuf| {
+    let is_executable = |path: &PathBuf| {
         path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
     };
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .chain(["/usr/sbin", "/sbin"].map(PathBuf::from))
         .map(|dir| dir.join(name))
-        .find(runs)
+        .find(is_executable)
 }
 
 /// Those of `tools` that are not here.
