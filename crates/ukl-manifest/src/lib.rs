@@ -1,12 +1,15 @@
 //! `ukl.toml`, parsed and checked. docs/manifest.md is the reference.
 
+mod build;
 mod run;
 mod source;
+mod text;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+pub use build::Build;
 pub use run::{Limit, Restart, Run};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -78,75 +81,6 @@ impl Default for CaRoots {
     }
 }
 
-/// How to turn the source into an executable.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "RawBuild")]
-pub enum Build {
-    /// Compile these files and link them.
-    Sources {
-        /// C, C++ and assembly files.
-        sources: Vec<PathBuf>,
-        /// Flags for compiling.
-        flags: Vec<String>,
-        /// Flags for linking.
-        link_flags: Vec<String>,
-    },
-    /// Run the application's own build system.
-    Script {
-        /// Shell commands.
-        script: Vec<String>,
-        /// The executable that they make.
-        output: PathBuf,
-    },
-    /// Take a finished executable.
-    Executable {
-        /// The file.
-        executable: PathBuf,
-        /// Libraries that it loads by itself, or folders of them.
-        libraries: Vec<PathBuf>,
-    },
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-struct RawBuild {
-    sources: Option<Vec<PathBuf>>,
-    flags: Option<Vec<String>>,
-    link_flags: Option<Vec<String>>,
-    script: Option<Vec<String>>,
-    output: Option<PathBuf>,
-    executable: Option<PathBuf>,
-    libraries: Option<Vec<PathBuf>>,
-}
-
-impl TryFrom<RawBuild> for Build {
-    type Error = &'static str;
-
-    fn try_from(raw: RawBuild) -> Result<Self, Self::Error> {
-        let RawBuild { sources, flags, link_flags, script, output, executable, libraries } = raw;
-        let forms = [
-            sources.is_some() || flags.is_some() || link_flags.is_some(),
-            script.is_some() || output.is_some(),
-            executable.is_some() || libraries.is_some(),
-        ];
-        match (forms, sources, script.zip(output), executable) {
-            ([_, false, false], Some(sources), ..) if !sources.is_empty() => {
-                let (flags, link_flags) =
-                    (flags.unwrap_or_default(), link_flags.unwrap_or_default());
-                Ok(Self::Sources { sources, flags, link_flags })
-            }
-            ([false, _, false], _, Some((script, output)), _) => {
-                Ok(Self::Script { script, output })
-            }
-            ([false, false, _], .., Some(executable)) => {
-                Ok(Self::Executable { executable, libraries: libraries.unwrap_or_default() })
-            }
-            _ => Err("[build] needs one of: `sources` (with any `flags` and `link-flags`); \
-                      `script` and `output`; `executable` (with any `libraries`)"),
-        }
-    }
-}
-
 /// Cargo's own flags. Those on the command line take their place.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -205,24 +139,32 @@ impl Manifest {
 
     /// Parses the `[package.metadata.ukl]` of a `Cargo.toml`, if it has one.
     pub fn parse_cargo(bytes: &[u8]) -> Result<Option<Self>, Error> {
-        #[derive(Deserialize)]
-        struct Level<T> {
-            package: Option<Box<Level<T>>>,
-            metadata: Option<Box<Level<T>>>,
-            ukl: Option<T>,
-        }
-        fn settings<T: DeserializeOwned>(text: &str) -> Result<Option<T>, Error> {
-            Ok(toml::from_str::<Level<T>>(text)?.package.and_then(|it| it.metadata?.ukl))
-        }
         let text = text(bytes)?;
-        check_version(settings::<toml::Table>(text)?.as_ref().and_then(|it| it.get("version")))?;
-        settings(text)
+        if let Some(table) = cargo_metadata::<toml::Table>(text)? {
+            check_version(table.get("version"))?;
+        }
+        cargo_metadata(text)
     }
 }
 
+/// Reads `[package.metadata.ukl]` from the whole text, so that an error names its real line.
+fn cargo_metadata<T: DeserializeOwned>(cargo_toml: &str) -> Result<Option<T>, Error> {
+    /// Any of the tables on the way there.
+    #[derive(Deserialize)]
+    struct Level<T> {
+        package: Option<Box<Level<T>>>,
+        metadata: Option<Box<Level<T>>>,
+        ukl: Option<T>,
+    }
+    let file: Level<T> = toml::from_str(cargo_toml)?;
+    Ok(file.package.and_then(|package| package.metadata?.ukl))
+}
+
+/// The bytes as text, without the byte order mark that some editors write.
 fn text(bytes: &[u8]) -> Result<&str, Error> {
     let text = str::from_utf8(bytes).map_err(|error| {
-        Error::Encoding(bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count())
+        let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+        Error::Encoding(line)
     })?;
     Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
 }

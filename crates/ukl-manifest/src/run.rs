@@ -7,8 +7,8 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use toml::Value;
 
-use crate::values::choice;
-use crate::{GuestPath, Publish, Size};
+use crate::text::choice;
+use crate::values::{GuestPath, Publish, Size};
 
 /// Defaults for `run`. A bundle stores them too.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -68,23 +68,28 @@ choice! {
     }
 }
 
-/// To TOML, `net.core.somaxconn = 9` is three tables and a number.
+/// To TOML, `net.core.somaxconn = 9` is a number in nested tables. This joins their names again.
 fn sysctls<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String>, D::Error> {
-    let (mut pending, mut flat) =
-        (Vec::from_iter(toml::Table::deserialize(from)?), BTreeMap::new());
+    let mut pending = Vec::from_iter(toml::Table::deserialize(from)?);
+    let mut sysctls = BTreeMap::new();
     while let Some((name, value)) = pending.pop() {
         match value {
             Value::Table(table) => {
-                pending.extend(table.into_iter().map(|(key, it)| (format!("{name}.{key}"), it)));
+                for (key, inner) in table {
+                    pending.push((format!("{name}.{key}"), inner));
+                }
             }
-            Value::String(text) => drop(flat.insert(name, text)),
-            Value::Integer(number) => drop(flat.insert(name, number.to_string())),
+            Value::String(text) => {
+                sysctls.insert(name, text);
+            }
+            Value::Integer(number) => {
+                sysctls.insert(name, number.to_string());
+            }
             _ => {
-                return Err(D::Error::custom(format!(
-                    "the sysctl {name} needs a number or a string"
-                )));
+                let message = format!("the sysctl {name} needs a number or a string");
+                return Err(D::Error::custom(message));
             }
         }
     }
-    Ok(flat)
+    Ok(sysctls)
 }

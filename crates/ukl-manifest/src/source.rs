@@ -59,6 +59,7 @@ pub struct Source {
     pub patches: Vec<PathBuf>,
 }
 
+/// The table as it is written, with the keys of every kind of origin.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct RawSource {
@@ -93,6 +94,8 @@ impl TryFrom<RawSource> for Source {
 }
 
 fn is_package_name(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
+    name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name
+            .chars()
+            .all(|character| character.is_ascii_alphanumeric() || "+-.".contains(character))
 }

@@ -2,71 +2,13 @@
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::num::NonZeroU16;
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// Stores a type as the text that `FromStr` reads and `Display` writes.
-macro_rules! as_text {
-    ($($type:ty),*) => {$(
-        impl TryFrom<String> for $type {
-            type Error = String;
-
-            fn try_from(text: String) -> Result<Self, String> {
-                text.parse()
-            }
-        }
-
-        impl From<$type> for String {
-            fn from(value: $type) -> Self {
-                value.to_string()
-            }
-        }
-    )*};
-}
-as_text!(Size, Publish);
-
-/// Declares an enum whose values are written by name.
-macro_rules! choice {
-    ($(#[$meta:meta])* $type:ident, $what:literal {
-        $($(#[$value_meta:meta])* $value:ident = $name:literal,)*
-    }) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-        $(#[$meta])*
-        #[serde(try_from = "String", into = "String")]
-        pub enum $type {
-            $($(#[$value_meta])* $value,)*
-        }
-
-        impl $type {
-            /// Its name.
-            pub fn name(self) -> &'static str {
-                [$($name),*][self as usize]
-            }
-        }
-
-        impl std::fmt::Display for $type {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(self.name())
-            }
-        }
-
-        impl std::str::FromStr for $type {
-            type Err = String;
-
-            fn from_str(text: &str) -> Result<Self, String> {
-                match text {
-                    $($name => Ok(Self::$value),)*
-                    _ => Err(format!("`{text}` is not {}: use {}", $what, [$($name),*].join(", "))),
-                }
-            }
-        }
-
-        $crate::values::as_text!($type);
-    };
-}
-pub(crate) use {as_text, choice};
+use crate::text::{as_text, choice};
 
 choice! {
     /// How the application reaches the kernel.
@@ -99,7 +41,7 @@ choice! {
     KernelOption, "an option" {
         /// Return from interrupts and faults without IRET.
         Ret = "ret",
-        /// Answer audited leaf calls on the application's stack.
+        /// Answer a few audited calls on the application's own stack.
         Nss = "nss",
     }
 }
@@ -121,7 +63,7 @@ choice! {
         Volumes = "volumes",
         /// The network.
         Network = "network",
-        /// Other processes, which may make any call.
+        /// Ordinary processes in the guest, which may make any call.
         Neighbours = "neighbours",
     }
 }
@@ -131,20 +73,45 @@ choice! {
 #[serde(try_from = "String", into = "String")]
 pub struct Size(pub u64);
 
-const UNITS: [&str; 4] = ["K", "M", "G", "T"];
+struct Unit {
+    letter: &'static str,
+    bytes: u64,
+}
+
+/// The smallest is first.
+const UNITS: [Unit; 4] = [
+    Unit { letter: "K", bytes: 1 << 10 },
+    Unit { letter: "M", bytes: 1 << 20 },
+    Unit { letter: "G", bytes: 1 << 30 },
+    Unit { letter: "T", bytes: 1 << 40 },
+];
+
+as_text!(Size);
 
 impl Size {
     /// This many mebibytes.
     pub const fn mebibytes(count: u64) -> Self {
         Self(count << 20)
     }
+
+    fn parse(text: &str) -> Option<Self> {
+        let text = text.trim().to_ascii_uppercase();
+        let digits = text.find(|character: char| !character.is_ascii_digit())?;
+        let (number, suffix) = text.split_at(digits);
+        let unit = UNITS.iter().find(|unit| {
+            matches!(suffix.trim_start().strip_prefix(unit.letter), Some("" | "B" | "IB"))
+        })?;
+        let bytes = number.parse::<u64>().ok()?.checked_mul(unit.bytes)?;
+        if bytes > 0 { Some(Self(bytes)) } else { None }
+    }
 }
 
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let power =
-            (1..=UNITS.len()).rfind(|power| self.0.is_multiple_of(1 << (10 * power))).unwrap_or(1);
-        write!(f, "{}{}", self.0.div_ceil(1 << (10 * power)), UNITS[power - 1])
+        // The largest unit that is exact, or else the smallest, rounded up.
+        let unit =
+            UNITS.iter().rfind(|unit| self.0.is_multiple_of(unit.bytes)).unwrap_or(&UNITS[0]);
+        write!(f, "{}{}", self.0.div_ceil(unit.bytes), unit.letter)
     }
 }
 
@@ -152,14 +119,7 @@ impl FromStr for Size {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let upper = text.trim().to_ascii_uppercase();
-        let (number, unit) = upper.split_at(upper.find(|c: char| !c.is_ascii_digit()).unwrap_or(0));
-        let spelt =
-            |name: &&str| matches!(unit.trim_start().strip_prefix(name), Some("" | "B" | "IB"));
-        let scale = UNITS.iter().position(spelt).map(|index| 1u64 << (10 * (index + 1)));
-        let bytes =
-            number.parse::<u64>().ok().zip(scale).and_then(|(n, scale)| n.checked_mul(scale));
-        bytes.filter(|&bytes| bytes > 0).map(Self).ok_or_else(|| {
+        Self::parse(text).ok_or_else(|| {
             format!(
                 "`{text}` is not a size: write a whole number and a unit, such as 256M or 1 GiB"
             )
@@ -179,6 +139,32 @@ pub struct Publish {
     pub udp: bool,
 }
 
+as_text!(Publish);
+
+impl Publish {
+    fn parse(text: &str) -> Option<Self> {
+        let (ports, udp) = match text.split_once('/') {
+            None => (text, false),
+            Some((ports, "tcp")) => (ports, false),
+            Some((ports, "udp")) => (ports, true),
+            Some(_) => return None,
+        };
+        // The address may be left out, so read from the right.
+        let mut parts = ports.rsplitn(3, ':');
+        let guest: NonZeroU16 = parts.next()?.parse().ok()?;
+        let host: NonZeroU16 = parts.next()?.parse().ok()?;
+        let address = match parts.next() {
+            None | Some("localhost") => Ipv4Addr::LOCALHOST,
+            Some(address) => address.parse().ok()?,
+        };
+        Some(Self {
+            host: SocketAddr::new(IpAddr::V4(address), host.get()),
+            guest: guest.get(),
+            udp,
+        })
+    }
+}
+
 impl fmt::Display for Publish {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}{}", self.host, self.guest, if self.udp { "/udp" } else { "" })
@@ -189,19 +175,7 @@ impl FromStr for Publish {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (ports, protocol) = text.split_once('/').unwrap_or((text, "tcp"));
-        let parse = || {
-            let mut parts = ports.rsplitn(3, ':');
-            let mut port = || parts.next()?.parse().ok().filter(|&port: &u16| port != 0);
-            let (guest, host) = (port()?, port()?);
-            let address = match parts.next() {
-                None | Some("localhost") => Ipv4Addr::LOCALHOST,
-                Some(address) => address.parse().ok()?,
-            };
-            let udp = ["tcp", "udp"].iter().position(|name| *name == protocol)? == 1;
-            Some(Self { host: SocketAddr::new(IpAddr::V4(address), host), guest, udp })
-        };
-        parse().ok_or_else(|| {
+        Self::parse(text).ok_or_else(|| {
             format!(
                 "`{text}` is not a port mapping: write [IPV4:]HOST:GUEST[/udp], \
                  with ports from 1 to 65535"
