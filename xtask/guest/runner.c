@@ -6,7 +6,7 @@
  * Each line of the file is one test's command, in words that tabs separate.
  * Each result is a line "\036INDEX STATUS", then the test's output.
  *
- * For the cases that need a neighbour, "runner --ring" exits with its ring,
+ * For the cases that need an ordinary process, "runner --ring" exits with its ring,
  * and "runner --busy" spins and makes system calls.
  */
 #define _GNU_SOURCE

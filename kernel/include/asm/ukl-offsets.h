@@ -7,6 +7,11 @@
 #include <asm/ukl-entry.h>
 #include <uapi/linux/ukl.h>
 
+/*
+ * Lists the offsets and constants that Kbuild writes to asm-offsets.h.
+ *
+ * Context: Never runs. The build reads the compiler's output for it.
+ */
 static void __used ukl_offsets(void)
 {
 	OFFSET(UKL_TSS_ist, tss_struct, x86_tss.ist[UKL_IST_INDEX]);

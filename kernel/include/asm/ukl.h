@@ -6,6 +6,11 @@
 #include <linux/sched/task_stack.h>
 #include <asm/desc_defs.h>
 
+/*
+ * Whether @task runs the application in ring 0.
+ *
+ * Context: Any context. Only the task's own exec changes the answer.
+ */
 static __always_inline bool __ukl_task(struct task_struct *task)
 {
 	return IS_ENABLED(CONFIG_UKL) && (task_thread_info(task)->flags & _TIF_UKL);
@@ -22,8 +27,10 @@ DECLARE_PER_CPU(struct pt_regs *, __ukl_regs);
 /* Whether the application had cleared AC when it was last interrupted. */
 DECLARE_PER_CPU(bool, __ukl_lost_ac);
 
+/* The virtio ring that this CPU owes a notification, or NULL. Needs CONFIG_INET. */
 DECLARE_PER_CPU(struct virtqueue *, __ukl_held_queue);
 
+/* Where the application jumps to make a system call. */
 extern char __ukl_gate[], __ukl_leaf_gate[];
 
 void __ukl_reserve_image(void);
@@ -35,7 +42,14 @@ void __ukl_forget_section(struct task_struct *task);
 void __ukl_release_on_switch(void);
 long __ukl_unknown_syscall(struct pt_regs *regs);
 
-/* Runs before the task's segment state is loaded. */
+/*
+ * Tells the entry code on @cpu whether @next is a ring-0 task, and has the
+ * notification for any batch of packets sent. It runs before the segment state
+ * of @next is loaded.
+ *
+ * Context: IRQs off. From __switch_to(), with the run queue locked, or from
+ * exec.
+ */
 static __always_inline void __ukl_switch_to(struct task_struct *next, int cpu)
 {
 	struct pt_regs *regs = NULL;
@@ -54,6 +68,9 @@ static __always_inline void __ukl_switch_to(struct task_struct *next, int cpu)
 /*
  * Makes a fault in the application a user fault. Returns true if the fault came
  * only of being a ring-0 task, and going back is enough.
+ *
+ * Context: Entry code, at the start of exc_page_fault(), with IRQs off. Must
+ * not be instrumented.
  */
 static __always_inline bool __ukl_page_fault(struct pt_regs *regs, unsigned long *error_code)
 {
@@ -75,7 +92,7 @@ static __always_inline bool __ukl_page_fault(struct pt_regs *regs, unsigned long
 	return true;
 }
 
-#else
+#else /* Each hook does nothing, or what stock Linux does. */
 
 static inline void __ukl_reserve_image(void) { }
 static inline void __ukl_setup_idt(gate_desc *idt) { }

@@ -28,26 +28,36 @@ bool __ukl_noexec(const struct file *file);
 DECLARE_STATIC_KEY_FALSE(__ukl_sections_used);
 bool __ukl_defer_switch(struct task_struct *task);
 
-/* Whether the scheduler must leave @task, which is runnable, on its CPU. */
+/*
+ * Whether the scheduler must leave @task, which is runnable, on its CPU,
+ * because it is in a run-to-completion section.
+ *
+ * Context: From __schedule(), with the run queue locked and IRQs off.
+ */
 static __always_inline bool __ukl_keeps_cpu(struct task_struct *task)
 {
 	return static_branch_unlikely(&__ukl_sections_used) && __ukl_defer_switch(task);
 }
 
-/* A bit of thread_info::status that Linux does not use. */
+/* The thread batches its sends. Linux does not use this bit of thread_info::status. */
 #define UKL_TS_BATCHING	0x100
 
 bool __ukl_hold_packet(struct netdev_queue *txq, struct virtqueue *queue);
 bool __ukl_take_request(struct napi_struct *napi, struct sk_buff *skb);
 
-/* Whether the packet in hand is from a thread that batches, and will tell the device itself. */
+/*
+ * Whether the packet in hand is from a thread that batches its sends, and will
+ * notify the device itself.
+ *
+ * Context: From virtio-net's start_xmit(), with softirqs off and @txq locked.
+ */
 static __always_inline bool __ukl_defers_kick(struct netdev_queue *txq, struct virtqueue *queue)
 {
 	return (current_thread_info()->status & UKL_TS_BATCHING) && in_task() &&
 	       __ukl_hold_packet(txq, queue);
 }
 
-#else
+#else /* Each hook does nothing, or what stock Linux does. */
 
 static inline int __ukl_exec_check(struct linux_binprm *bprm) { return 0; }
 static inline void __ukl_exec(struct linux_binprm *bprm) { }

@@ -98,7 +98,7 @@ static void be_busy(void)
 	execl(NEIGHBOUR, NEIGHBOUR, "--busy", NULL);
 }
 
-/* Threads, forks, signals and sockets, beside busy neighbours, under NMIs whose handler faults. */
+/* Threads, forks, signals and sockets, beside busy processes, under NMIs whose handler faults. */
 HELPER(load)
 {
 	pid_t neighbours[] = { start_child(be_busy), start_child(be_busy) };

@@ -106,7 +106,10 @@ static void check_frame(int signal, siginfo_t *info, void *context)
 	ticks++;
 }
 
-/* Under a storm of signals, some land on each instruction of the gate and of a leaf. */
+/*
+ * Under a storm of signals, some land on each instruction of the gate, and of
+ * the calls that it answers on the application's own stack.
+ */
 CASE(no_signal_frame_shows_the_kernel_and_no_call_is_lost_or_repeated)
 {
 	int fd = memfd_create("position", 0);

@@ -1,8 +1,16 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The hooks that entry_64.S includes. Without CONFIG_UKL they assemble to nothing. */
+/*
+ * The hooks that Linux's entry_64.S includes. Without CONFIG_UKL they assemble
+ * to nothing. The low two bits of a saved CS are the ring that was interrupted.
+ */
 #include <asm/ukl-entry.h>
 
-/* After error_entry, with pt_regs at %rsp: move them to their proper stack. */
+/*
+ * If the pt_regs at %rsp are from ring 0, have __ukl_place_frame() move them to
+ * their proper stack, and follow them there.
+ *
+ * Context: After error_entry, with IRQs off and every register saved.
+ */
 .macro UKL_PLACE_FRAME
 #ifdef CONFIG_UKL
 	testb	$3, CS(%rsp)
@@ -22,6 +30,11 @@
  * gap of any process, where RSP is in the user half, so RIP decides. A call
  * that has not yet left the application's stack, as after a single step into
  * the gate, is turned back to its SYSCALL. Changes no register.
+ *
+ * From \ip up, the frame holds RIP, CS, RFLAGS, RSP and SS.
+ *
+ * Context: The event's own IST stack, with IRQs off, before the registers are
+ * saved. The GS base is unknown, so per-CPU data is out of reach.
  */
 .macro UKL_DEMOTE_FRAME ip:req
 #ifdef CONFIG_UKL
@@ -34,6 +47,7 @@
 	movq	%rcx, \ip(%rsp)
 	subq	$UKL_SYSCALL_SIZE, \ip(%rsp)
 .Lukl_test_\@:
+	/* A kernel address is negative, and its frame stays as it is. */
 	cmpq	$0, \ip(%rsp)
 	js	.Lukl_done_\@
 	movq	$__USER_CS, \ip+8(%rsp)
@@ -44,20 +58,35 @@
 #endif
 .endm
 
-/* Both need the kernel's GS base. */
+/*
+ * Move our IST slot down the entry stack, so that a fault in the handler of an
+ * NMI, #MC, #DB or #DF cannot overwrite a frame that is still there.
+ *
+ * Context: In paranoid_entry, with IRQs off and the kernel's GS base.
+ */
 .macro UKL_IST_DOWN
 #ifdef CONFIG_UKL
 	subq	$UKL_IST_SHIFT, PER_CPU_VAR(cpu_tss_rw + UKL_TSS_ist)
 #endif
 .endm
 
+/*
+ * Undo UKL_IST_DOWN, when the handler has returned.
+ *
+ * Context: IRQs off, and still the kernel's GS base.
+ */
 .macro UKL_IST_UP
 #ifdef CONFIG_UKL
 	addq	$UKL_IST_SHIFT, PER_CPU_VAR(cpu_tss_rw + UKL_TSS_ist)
 #endif
 .endm
 
-/* With pt_regs at %rsp and IRQs off: a ring-0 task leaves by way of \exit. */
+/*
+ * Take a ring-0 task off Linux's way out to ring 3, by a jump to \exit. Any
+ * other task falls through.
+ *
+ * Context: pt_regs at %rsp, with IRQs off and the kernel's GS base.
+ */
 .macro UKL_EXIT exit:req
 #ifdef CONFIG_UKL
 	cmpq	$0, PER_CPU_VAR(__ukl_regs)
@@ -65,7 +94,12 @@
 #endif
 .endm
 
-/* Where a ring-0 task rejoins the exit path if its frame is for ring 3. */
+/*
+ * The label at which a ring-0 task rejoins Linux's way out, if its frame is for
+ * ring 3 or exec has made it an ordinary process.
+ *
+ * Context: As for UKL_EXIT.
+ */
 .macro UKL_RING3_EXIT
 #ifdef CONFIG_UKL
 SYM_INNER_LABEL(__ukl_exit_to_ring3, SYM_L_GLOBAL)

@@ -7,8 +7,11 @@
 #include "wire.h"
 
 /*
- * The socket behind @file if it is plain TCP. kTLS and sockmap replace the
- * protocol's operations, and must not be passed by.
+ * Returns the socket behind @file if it is plain TCP, and otherwise NULL. kTLS
+ * and sockmap replace the protocol's operations, and must not be passed by.
+ * @file may be NULL.
+ *
+ * Context: Any context. The caller holds the file.
  */
 static __always_inline struct socket *plain_tcp(struct file *file)
 {
@@ -21,6 +24,14 @@ static __always_inline struct socket *plain_tcp(struct file *file)
 	return prot->sendmsg == tcp_sendmsg && prot->recvmsg == tcp_recvmsg ? sock : NULL;
 }
 
+/*
+ * Sends @msg on the plain TCP socket @sock: as a reply (see reply.c) if it is
+ * one, and otherwise by tcp_sendmsg(). Returns the bytes sent, or a negative
+ * errno.
+ *
+ * Context: Process context. May sleep. The caller holds the file. Takes and
+ * releases the socket's lock.
+ */
 static __always_inline int send_direct(struct socket *sock, struct msghdr *msg, unsigned int flags)
 {
 	int ret = __ukl_prepare_send(sock, msg, flags);
@@ -35,6 +46,14 @@ static __always_inline int send_direct(struct socket *sock, struct msghdr *msg, 
 	return ret ?: tcp_sendmsg(sock->sk, msg, msg_data_left(msg));
 }
 
+/*
+ * Receives into @msg from the plain TCP socket @sock: as a request (see
+ * request.c) if one is waiting, and otherwise by tcp_recvmsg(). Returns the
+ * bytes received, or a negative errno.
+ *
+ * Context: Process context. May sleep. The caller holds the file. Takes and
+ * releases the socket's lock.
+ */
 static __always_inline int recv_direct(struct socket *sock, struct msghdr *msg, unsigned int flags)
 {
 	int addr_len, ret = __ukl_prepare_recv(sock, msg, &flags);
@@ -47,6 +66,12 @@ static __always_inline int recv_direct(struct socket *sock, struct msghdr *msg, 
 	return ret ?: tcp_recvmsg(sock->sk, msg, msg_data_left(msg), flags, &addr_len);
 }
 
+/*
+ * send_direct() for one buffer of the application's.
+ *
+ * Context: Process context. May sleep. The caller holds the file. Takes and
+ * releases the socket's lock.
+ */
 static __always_inline int send_buffer(struct socket *sock, void __user *buf, size_t len,
 				       unsigned int flags)
 {
@@ -55,6 +80,12 @@ static __always_inline int send_buffer(struct socket *sock, void __user *buf, si
 	return import_ubuf(ITER_SOURCE, buf, len, &msg.msg_iter) ?: send_direct(sock, &msg, flags);
 }
 
+/*
+ * recv_direct() for one buffer of the application's.
+ *
+ * Context: Process context. May sleep. The caller holds the file. Takes and
+ * releases the socket's lock.
+ */
 static __always_inline int recv_buffer(struct socket *sock, void __user *buf, size_t len,
 				       unsigned int flags)
 {

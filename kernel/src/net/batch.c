@@ -10,9 +10,12 @@
 #include <linux/irq_work.h>
 #include <linux/netdevice.h>
 #include <linux/virtio.h>
+#include <asm/ukl.h>
 
-#include "ukl.h"
+#include "../mode.h"
+#include "../services/counters.h"
 
+/* A batch is full at this many. */
 #define MAX_PACKETS	64
 
 /* The ring that this CPU owes a notification. A reference to its device keeps it alive. */
@@ -20,7 +23,13 @@ DEFINE_PER_CPU(struct virtqueue *, __ukl_held_queue);
 static DEFINE_PER_CPU(struct net_device *, held_device);
 static DEFINE_PER_CPU(unsigned int, held_packets);
 
-static void release(struct irq_work *unused)
+/*
+ * Sends the notification that this CPU owes, if it owes one.
+ *
+ * Context: Process context, or an irq_work in hard IRQ. Turns IRQs off, which
+ * is all that guards the per-CPU state.
+ */
+static void notify_held_queue(struct irq_work *unused)
 {
 	struct virtqueue *queue;
 
@@ -34,15 +43,22 @@ static void release(struct irq_work *unused)
 	}
 }
 
-static DEFINE_PER_CPU(struct irq_work, at_tick) = IRQ_WORK_INIT_LAZY(release);
-static DEFINE_PER_CPU(struct irq_work, at_once) = IRQ_WORK_INIT(release);
+static DEFINE_PER_CPU(struct irq_work, at_tick) = IRQ_WORK_INIT_LAZY(notify_held_queue);
+static DEFINE_PER_CPU(struct irq_work, at_once) = IRQ_WORK_INIT(notify_held_queue);
 
-/* A packet has just been put in @queue. Returns whether the driver may leave it unannounced. */
+/*
+ * Adds the packet that has just been put in @queue to this CPU's batch. Returns
+ * whether the driver may leave it unannounced, which it may not when the batch
+ * or the ring is full.
+ *
+ * Context: From virtio-net's start_xmit(), in a batching thread, with softirqs
+ * off and @txq locked. Turns IRQs off while it works.
+ */
 bool __ukl_hold_packet(struct netdev_queue *txq, struct virtqueue *queue)
 {
 	guard(irqsave)();
 	if (__this_cpu_read(__ukl_held_queue) != queue) {
-		release(NULL);
+		notify_held_queue(NULL);
 		dev_hold(txq->dev);
 		__this_cpu_write(held_device, txq->dev);
 		__this_cpu_write(__ukl_held_queue, queue);
@@ -53,12 +69,23 @@ bool __ukl_hold_packet(struct netdev_queue *txq, struct virtqueue *queue)
 	return __this_cpu_inc_return(held_packets) % MAX_PACKETS && !netif_xmit_stopped(txq);
 }
 
-/* The scheduler's locks are held, so the work is left to an interrupt. */
+/*
+ * Has the owed notification sent soon, because the CPU is changing tasks. The
+ * scheduler's locks are held, so the work is left to an interrupt.
+ *
+ * Context: From __ukl_switch_to(), with IRQs off.
+ */
 void __ukl_release_on_switch(void)
 {
 	irq_work_queue(this_cpu_ptr(&at_once));
 }
 
+/*
+ * Turns this thread's batching on or off, and returns the old setting. Turning
+ * it off sends the owed notification. Only shortcut mode batches.
+ *
+ * Context: Process context. Takes no lock, and does not sleep.
+ */
 long __ukl_set_batching(long on)
 {
 	u32 *status = &current_thread_info()->status;
@@ -68,7 +95,7 @@ long __ukl_set_batching(long on)
 		*status |= UKL_TS_BATCHING;
 	} else if (old) {
 		*status &= ~UKL_TS_BATCHING;
-		release(NULL);
+		notify_held_queue(NULL);
 	}
 	return old;
 }

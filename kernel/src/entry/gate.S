@@ -1,33 +1,36 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * The ways between the application and the kernel, other than interrupts.
+ * The gate: how the application makes a system call without SYSCALL.
  *
- * The application runs in ring 0 on its own stack, with interrupts on, the
- * kernel's GS base, and AC set so that SMAP lets it reach its memory. While it
- * runs, its task's pt_regs hold the user selectors: the exits below check
- * that, and do not change them.
+ * The application runs in ring 0 on its own stack, with interrupts on and the
+ * kernel's GS base. It has the flag AC set, without which SMAP would stop ring
+ * 0 from touching user memory. A call site puts its return address in %rcx, as
+ * SYSCALL would, and jumps here.
+ *
+ * A task's saved user registers, its pt_regs, are at the top of its kernel
+ * stack. RIP(%rsp) and the like name their fields. While the application runs,
+ * they hold the user's CS and SS, so the gate need not write those.
+ *
+ * UNWIND_HINT and ANNOTATE lines emit no code. They describe the code to
+ * objtool, which checks it and makes the tables for stack traces.
  */
 #include <linux/errno.h>
-#include <linux/linkage.h>
-#include <asm/asm-offsets.h>
-#include <asm/percpu.h>
-#include <asm/processor-flags.h>
-#include <asm/segment.h>
+#include <asm/frame.h>
 #include <asm/smap.h>
 #include <asm/unistd.h>
-#include <asm/unwind_hints.h>
-#include <asm/nospec-branch.h>
-#include <asm/frame.h>
 #include <asm/ukl-entry.h>
 
-#include "../entry/calling.h"
+#include "macros.S"
 
+/* The flags that a call through the gate is taken to have been made with. */
 #define USER_FLAGS	(X86_EFLAGS_IF | X86_EFLAGS_FIXED)
-#define USER_HALF_BITS	47
 
 .section .entry.text, "ax"
 
-/* instrumentation_begin() or _end(), for the next instruction. Handlers are ordinary code. */
+/*
+ * instrumentation_begin() or _end(), for the next instruction. It tells objtool
+ * that a call from here to ordinary, traceable code is meant. Emits no code.
+ */
 .macro INSTRUMENTATION edge:req
 .Linstrumentation_\@:
 	.pushsection .discard.instr_\edge
@@ -35,7 +38,10 @@
 	.popsection
 .endm
 
-/* Fill in the parts of pt_regs that the gate left out. Changes no register. */
+/*
+ * Fill in the parts of the pt_regs at %rsp that the gate left out, as SYSCALL
+ * would have left them. Changes no register.
+ */
 .macro COMPLETE_REGS
 	movq	%rbx, RBX(%rsp)
 	movq	%r12, R12(%rsp)
@@ -49,37 +55,9 @@
 .endm
 
 /*
- * Restore all of pt_regs but RIP, with IRQs off. They come on after one more
- * instruction, which must be the jump to the application.
+ * If the call in %rax is \nr, answer it with the int at \offset of the task in
+ * %r11, or of what the task's field \pointer points to. Otherwise fall through.
  */
-.macro RESUME_BUT_RIP
-	POP_REGS
-	UNWIND_HINT_IRET_REGS offset=8
-	pushq	EFLAGS-ORIG_RAX(%rsp)
-	andl	$~(X86_EFLAGS_IF | X86_EFLAGS_RF), (%rsp)
-	orl	$X86_EFLAGS_AC, (%rsp)
-	popfq
-	movq	RSP-ORIG_RAX(%rsp), %rsp
-	UNWIND_HINT_END_OF_STACK
-	sti
-.endm
-
-/*
- * sigreturn and ptrace can put anything in a frame. Go to \other unless
- * pt_regs are a plain 64-bit user frame. Changes %rax.
- */
-.macro REQUIRE_PLAIN_FRAME other:req
-	cmpw	$__USER_CS, CS(%rsp)
-	jne	\other
-	cmpw	$__USER_DS, SS(%rsp)
-	jne	\other
-	movq	RIP(%rsp), %rax
-	orq	RSP(%rsp), %rax
-	shrq	$USER_HALF_BITS, %rax
-	jnz	\other
-.endm
-
-/* Answer call \nr with the int at \offset of the task, or of what its \pointer points to. */
 .macro LEAF nr:req offset:req pointer
 	cmpq	$\nr, %rax
 	jne	.Lnext_leaf_\@
@@ -93,8 +71,16 @@
 .endm
 
 /*
- * A leaf has its answer in %r11. An interrupt here finishes the call for it.
- * trap.c relies on the order of this routine and the next two.
+ * The end of a leaf: a call that is answered on the application's own stack.
+ *
+ * In:	%r11d	the answer
+ *	%rcx	the return address
+ *
+ * trap.c and hooks.S test ranges of addresses, so this routine, __ukl_leaf_gate
+ * and __ukl_gate must stay together and in this order.
+ *
+ * Context: The application's stack, with IRQs on. An interrupt here does not
+ * come back: trap.c finishes the call.
  */
 SYM_CODE_START(__ukl_leaf_return)
 	UNWIND_HINT_END_OF_STACK
@@ -105,15 +91,21 @@ SYM_CODE_END(__ukl_leaf_return)
 _ASM_NOKPROBE(__ukl_leaf_return)
 
 /*
- * The gate with leaves in front of it, for the nss option.
+ * The gate with leaves in front of it, for the nss (no stack switch) option. It
+ * answers getpid() and the like at once, and passes other calls, and all calls
+ * of a thread that may not bypass freely, on to __ukl_gate. The registers are
+ * as for __ukl_gate.
  *
  * A leaf runs on the application's stack, so it must pass this audit: it uses
- * no stack, cannot fault, and changes only %r11 and its counter. Any interrupt
- * abandons it for the call site's SYSCALL. It therefore never resumes after a
- * migration or an RCU grace period, and needs no lock.
+ * no stack, cannot fault, and changes only %r11 and its counter.
+ *
+ * Context: The application's stack, with IRQs on. Any interrupt abandons a leaf
+ * for the call site's SYSCALL. It therefore never resumes after a migration or
+ * an RCU grace period, and needs no lock.
  */
 SYM_CODE_START(__ukl_leaf_gate)
 	UNWIND_HINT_END_OF_STACK
+	/* Every leaf's number is in the range from getpid to gettid. */
 	leal	-__NR_getpid(%rax), %r11d
 	cmpl	$__NR_gettid - __NR_getpid, %r11d
 	ja	__ukl_gate
@@ -149,12 +141,18 @@ _ASM_NOKPROBE(__ukl_leaf_gate)
  *
  * Interrupts stay on. __ukl_place_frame() deals with those that arrive before
  * __ukl_gate_on_stack, or from __ukl_gate_exit to __ukl_gate_last.
+ *
+ * Context: Process context, in a ring-0 task, with IRQs on and no locks held.
+ * It starts and ends on the application's stack. The handler runs on the task's
+ * kernel stack, and may sleep.
  */
 SYM_CODE_START(__ukl_gate)
 	UNWIND_HINT_END_OF_STACK
+	/* Move to the kernel stack, with %rsp at the task's pt_regs. */
 	movq	%rsp, %r11
 	movq	PER_CPU_VAR(__ukl_regs), %rsp
 SYM_INNER_LABEL(__ukl_gate_on_stack, SYM_L_GLOBAL)
+	/* Clear AC, so that SMAP guards the kernel, and save the call. */
 	ASM_CLAC
 	movq	%r11, RSP(%rsp)
 	movq	%rcx, RIP(%rsp)
@@ -169,9 +167,12 @@ SYM_INNER_LABEL(__ukl_gate_on_stack, SYM_L_GLOBAL)
 	UNWIND_HINT_REGS
 	ENCODE_FRAME_POINTER
 
+	/* A tracer, seccomp and our own bypass setting all show in this word. */
 	movq	PER_CPU_VAR(pcpu_hot + X86_current_task), %r11
 	cmpq	$0, UKL_TASK_syscall_work(%r11)
 	jne	.Lwork
+
+	/* Bypass: call the handler, with pt_regs as its argument. */
 .Lbypass:
 	cmpq	$NR_syscalls, %rax
 	jae	.Lfunction
@@ -183,7 +184,11 @@ SYM_INNER_LABEL(__ukl_gate_on_stack, SYM_L_GLOBAL)
 	INSTRUMENTATION end
 	incq	PER_CPU_VAR(__ukl_cpu_counters + UKL_COUNTER_bypass)
 
-	/* An interrupt sends us back here, so this must bear repeating. */
+	/*
+	 * Leave, unless a signal, a reschedule or other work is pending. An
+	 * interrupt may bring such work after the test, so trap.c sends an
+	 * interrupted exit back here. These instructions must bear repeating.
+	 */
 SYM_INNER_LABEL(__ukl_gate_exit, SYM_L_GLOBAL)
 	movq	PER_CPU_VAR(pcpu_hot + X86_current_task), %r11
 	testl	$UKL_EXIT_WORK, UKL_TASK_flags(%r11)
@@ -199,6 +204,7 @@ SYM_INNER_LABEL(__ukl_gate_last, SYM_L_GLOBAL)
 	ANNOTATE_RETPOLINE_SAFE
 	jmp	*%rcx
 
+	/* Work is pending. It may need every register, as a signal frame does. */
 .Lexit_work:
 	UNWIND_HINT_REGS
 	COMPLETE_REGS
@@ -207,7 +213,11 @@ SYM_INNER_LABEL(__ukl_gate_last, SYM_L_GLOBAL)
 	call	__ukl_bypass_exit_work
 	jmp	__ukl_syscall_return
 
-	/* If the only work is a count of calls to bypass, spend one. */
+	/*
+	 * syscall_work is not 0. A bit in its low half asks for the full path.
+	 * Otherwise its high half counts the calls that may still bypass: spend
+	 * one, and turn bypass off after the last. UKL_NR_CALL is not counted.
+	 */
 .Lwork:
 	cmpl	$0, UKL_TASK_syscall_work(%r11)
 	jne	.Lfull
@@ -218,7 +228,11 @@ SYM_INNER_LABEL(__ukl_gate_last, SYM_L_GLOBAL)
 	lock orl $UKL_WORK_NO_BYPASS, UKL_TASK_syscall_work(%r11)
 	jmp	.Lbypass
 
-	/* The number is out of range, or comes with a function or UKL_KEEP_BIT. */
+	/*
+	 * The number is out of range, or comes with a function or UKL_KEEP_BIT.
+	 * The high half of %rax, sign-extended, is negative only for a function,
+	 * and is then its address. C takes its fourth argument in %rcx.
+	 */
 .Lfunction:
 	movq	%rax, %r11
 	sarq	$32, %r11
@@ -229,13 +243,15 @@ SYM_INNER_LABEL(__ukl_gate_last, SYM_L_GLOBAL)
 	INSTRUMENTATION begin
 	call	*%r11
 	jmp	.Lreturned
+
+	/* Outside shortcut mode, drop the function and make the ordinary call. */
 .Lnumber_only:
 	movl	%eax, %eax
 	cmpq	$NR_syscalls, %rax
 	jb	.Lhandler
 	jmp	.Lfull
 
-	/* The call site was a SYSCALL, and may rely on all that it keeps. */
+	/* The call site was a SYSCALL, and may rely on getting its arguments back. */
 .Lkeep:
 	movl	%eax, %eax
 	cmpq	$NR_syscalls, %rax
@@ -251,13 +267,13 @@ SYM_INNER_LABEL(__ukl_gate_last, SYM_L_GLOBAL)
 	movq	R9(%rsp), %r9
 	jmp	.Lreturned
 
-	/* Build the frame that SYSCALL would, and do all that it does. */
+	/* The full path: build the frame that SYSCALL would, and do all that it does. */
 .Lfull:
 	COMPLETE_REGS
 	movq	$-ENOSYS, RAX(%rsp)
 	movq	%rsp, %rdi
 	call	__ukl_full_call
-	/* exec may have made this an ordinary task. */
+	/* exec may have made this an ordinary process. */
 	cmpq	$0, PER_CPU_VAR(__ukl_regs)
 	je	__ukl_exit_to_ring3
 
@@ -265,6 +281,11 @@ SYM_INNER_LABEL(__ukl_gate_last, SYM_L_GLOBAL)
  * The end of a system call that took the full exit, from the gate or SYSCALL.
  *
  * In:	pt_regs at %rsp, IRQs off, %al set if SYSRET could restore them
+ *
+ * SYSRET would go to ring 3, so a jump takes its place. Like SYSRET, it needs
+ * the return address in %rcx. Any other frame is left to __ukl_iret.
+ *
+ * Context: The task's kernel stack, with IRQs off and all exit work done.
  */
 SYM_INNER_LABEL(__ukl_syscall_return, SYM_L_GLOBAL)
 	testb	%al, %al
@@ -281,7 +302,10 @@ _ASM_NOKPROBE(__ukl_gate)
 
 /*
  * The bypass table's entry for calls that read or replace all the registers.
- * It is called as a handler, and continues as if the gate had not called it.
+ * The gate calls it as a handler. It drops the return address of that call, and
+ * takes the full path as if the gate had chosen to.
+ *
+ * Context: From __ukl_gate only, on the task's kernel stack, with IRQs on.
  */
 SYM_CODE_START(__ukl_gate_needs_regs)
 	UNWIND_HINT_FUNC
@@ -290,78 +314,3 @@ SYM_CODE_START(__ukl_gate_needs_regs)
 	jmp	.Lfull
 SYM_CODE_END(__ukl_gate_needs_regs)
 _ASM_NOKPROBE(__ukl_gate_needs_regs)
-
-/*
- * Return from an interrupt or a fault, without IRET if the ret option is on.
- *
- * In:	pt_regs at %rsp, IRQs off
- *
- * Only IRET can set TF and RF in step with the jump, so a task that is being
- * debugged keeps it. The application's stack is never written.
- */
-SYM_CODE_START(__ukl_interrupt_return)
-	UNWIND_HINT_REGS
-	testb	$UKL_RET_BIT, __ukl_image + UKL_IMAGE_options(%rip)
-	jz	__ukl_iret
-	testl	$X86_EFLAGS_TF, EFLAGS(%rsp)
-	jnz	__ukl_iret
-	cmpb	$0, PER_CPU_VAR(cpu_dr7)	/* the bits that enable breakpoints */
-	jne	__ukl_iret
-	REQUIRE_PLAIN_FRAME __ukl_iret
-
-	incq	PER_CPU_VAR(__ukl_cpu_counters + UKL_COUNTER_ret)
-	movq	RIP(%rsp), %rax
-	movq	%rax, PER_CPU_VAR(__ukl_return_ip)
-	RESUME_BUT_RIP
-SYM_INNER_LABEL(__ukl_interrupt_last, SYM_L_GLOBAL)
-	ANNOTATE_RETPOLINE_SAFE
-	jmp	*PER_CPU_VAR(__ukl_return_ip)
-SYM_CODE_END(__ukl_interrupt_return)
-_ASM_NOKPROBE(__ukl_interrupt_return)
-
-/*
- * Return to a ring-0 task with every register restored.
- *
- * In:	pt_regs at %rsp, IRQs off
- *
- * Only a plain frame goes to ring 0. Any other goes to ring 3, where it fails
- * or runs as it would on Linux.
- */
-SYM_CODE_START(__ukl_iret)
-	UNWIND_HINT_REGS
-	REQUIRE_PLAIN_FRAME .Lring3
-	POP_REGS
-	UNWIND_HINT_IRET_REGS offset=8
-	pushq	$__KERNEL_DS
-	pushq	5*8(%rsp)		/* RSP */
-	pushq	5*8(%rsp)		/* RFLAGS */
-	orl	$X86_EFLAGS_AC, (%rsp)
-	pushq	$__KERNEL_CS
-	pushq	5*8(%rsp)		/* RIP */
-	iretq
-
-.Lring3:
-	UNWIND_HINT_REGS
-	/* SYSCALL saved our AC, which in ring 3 turns on alignment checks. */
-	andl	$~X86_EFLAGS_AC, EFLAGS(%rsp)
-	jmp	__ukl_exit_to_ring3
-SYM_CODE_END(__ukl_iret)
-_ASM_NOKPROBE(__ukl_iret)
-
-/*
- * Copy pt_regs from %rsi to %rdi, which may be on a stack that has overflowed.
- * A fault here reuses the IST slot and destroys the source, so the caller puts
- * the interrupted RIP in %rdx for the report. Returns %rdi.
- */
-SYM_FUNC_START(__ukl_copy_frame)
-	.set	word, 0
-	.rept	PTREGS_SIZE / 8
-	movq	word(%rsi), %rax
-	movq	%rax, word(%rdi)
-	.set	word, word + 8
-	.endr
-	movq	%rdi, %rax
-SYM_INNER_LABEL(__ukl_copy_frame_end, SYM_L_GLOBAL)
-	RET
-SYM_FUNC_END(__ukl_copy_frame)
-_ASM_NOKPROBE(__ukl_copy_frame)

@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The application's executables, from the end of the kernel image to the root file system. */
+/*
+ * The image: the application's executables and libraries, which are linked in
+ * after the end of the kernel. Boot copies them to the root file system. A task
+ * enters ring 0 by running one of those copies.
+ */
 #define pr_fmt(fmt) "ukl: " fmt
 
 #include <linux/file.h>
@@ -10,18 +14,18 @@
 #include <linux/mm.h>
 #include <linux/slab.h>
 
-#include "ukl.h"
+#include "../mode.h"
+#include "entry.h"
 
-/* The link writes here, so the compiler must not assume the initial values. */
-__visible struct ukl_image __ukl_image __ro_after_init = { .version = UKL_IMAGE_VERSION };
-
+/* The copy of each file of the image. */
 static struct inode **inodes __ro_after_init;
 
-long __ukl_mode(void)
-{
-	return __ukl_image.mode;
-}
-
+/*
+ * Whether @file is one of the image's files, by whatever path it was opened.
+ *
+ * Context: Any context. Needs no lock, because the list does not change after
+ * boot.
+ */
 bool __ukl_is_application(const struct file *file)
 {
 	for (unsigned long i = 0; inodes && i < __ukl_image.files; i++) {
@@ -31,13 +35,23 @@ bool __ukl_is_application(const struct file *file)
 	return false;
 }
 
-/* Whether the current task must not map @file as code. */
+/*
+ * Whether the current task must not map @file as code. A sealed application may
+ * map only the image's files so.
+ *
+ * Context: Process context, from do_mmap(), with mmap_lock held for writing.
+ */
 bool __ukl_noexec(const struct file *file)
 {
 	return (__ukl_image.options & UKL_OPTION_SEALED) && __ukl_task(current) &&
 	       !__ukl_is_application(file);
 }
 
+/*
+ * Keeps the memory allocators away from the image until it is installed.
+ *
+ * Context: Early boot, from setup_arch(), before the first allocation.
+ */
 void __init __ukl_reserve_image(void)
 {
 	/* A boot loader may have moved the kernel, and the image with it. */
@@ -46,7 +60,11 @@ void __init __ukl_reserve_image(void)
 		memblock_reserve(__ukl_image.address, PAGE_ALIGN(__ukl_image.size));
 }
 
-/* Makes the folders above @path, and removes what the initramfs has put there. */
+/*
+ * Makes the folders above @path, and removes what the initramfs has put there.
+ *
+ * Context: Process context, before init starts. May sleep.
+ */
 static void __init make_room(char *path)
 {
 	for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
@@ -57,8 +75,13 @@ static void __init make_room(char *path)
 	init_unlink(path);
 }
 
-/* Returns the new file's inode, which nothing can write, rename or free. */
-static struct inode * __init install(const struct ukl_image_file *entry, const void *image)
+/*
+ * Copies the file @entry of @image to the root file system, or panics. Returns
+ * the new file's inode, which nothing can write, rename or free.
+ *
+ * Context: Process context, before init starts. May sleep.
+ */
+static struct inode * __init install_file(const struct ukl_image_file *entry, const void *image)
 {
 	char path[sizeof("/ukl/") + UKL_IMAGE_NAME_SIZE];
 	struct inode *inode;
@@ -85,23 +108,23 @@ static struct inode * __init install(const struct ukl_image_file *entry, const v
 	return inode;
 }
 
-static int __init install_image(void)
+/*
+ * Installs every file of the image, and then frees the image's pages.
+ *
+ * Context: Process context, before init starts. Sleeps until the initramfs is
+ * unpacked.
+ */
+void __init __ukl_install_image(void)
 {
 	void *image = __va(__ukl_image.address);
 	const struct ukl_image_file *entries = image;
 
-	if (!__ukl_image.size)
-		return 0;
-
-	__ukl_setup_dispatch();
 	wait_for_initramfs();
 	init_mkdir("/ukl", 0555);
 
 	inodes = kcalloc(__ukl_image.files, sizeof(*inodes), GFP_KERNEL | __GFP_NOFAIL);
 	for (unsigned long i = 0; i < __ukl_image.files; i++)
-		inodes[i] = install(&entries[i], image);
+		inodes[i] = install_file(&entries[i], image);
 
 	free_reserved_area(image, image + PAGE_ALIGN(__ukl_image.size), -1, NULL);
-	return 0;
 }
-late_initcall(install_image);

@@ -3,8 +3,15 @@
 #include <linux/poll.h>
 #include <net/busy_poll.h>
 
+#include "../mode.h"
 #include "tcp.h"
 
+/*
+ * Stands in for sendto() without an address, and falls back to it unless @fd is
+ * a plain TCP socket.
+ *
+ * Context: Process context. May sleep. Takes and releases the socket's lock.
+ */
 long __ukl_tcp_send(int fd, const void *buf, unsigned long len, unsigned int flags)
 {
 	CLASS(fd, f)(fd);
@@ -17,6 +24,12 @@ long __ukl_tcp_send(int fd, const void *buf, unsigned long len, unsigned int fla
 	return send_buffer(sock, (void __user *)buf, len, flags);
 }
 
+/*
+ * Stands in for recvfrom() without an address, and falls back to it unless @fd
+ * is a plain TCP socket.
+ *
+ * Context: Process context. May sleep. Takes and releases the socket's lock.
+ */
 long __ukl_tcp_recv(int fd, void *buf, unsigned long len, unsigned int flags)
 {
 	CLASS(fd, f)(fd);
@@ -29,13 +42,24 @@ long __ukl_tcp_recv(int fd, void *buf, unsigned long len, unsigned int flags)
 	return recv_buffer(sock, (void __user *)buf, len, flags);
 }
 
-/* Reads the application's message, if it has only buffers, and not too many. */
+/*
+ * Copies the application's struct msghdr at @from. Returns whether that worked,
+ * and the message has no address, no control data and not too many buffers.
+ *
+ * Context: Process context. May sleep on a page fault.
+ */
 static bool get_plain_message(struct user_msghdr *to, const void *from)
 {
 	return !copy_from_user(to, (const void __user *)from, sizeof(*to)) &&
 	       !to->msg_name && !to->msg_controllen && to->msg_iovlen <= UIO_MAXIOV;
 }
 
+/*
+ * Stands in for sendmsg(), and falls back to it unless both the socket and the
+ * message are plain.
+ *
+ * Context: Process context. May sleep. Takes and releases the socket's lock.
+ */
 long __ukl_tcp_sendmsg(int fd, const void *user_msg, unsigned int flags)
 {
 	CLASS(fd, f)(fd);
@@ -57,6 +81,12 @@ long __ukl_tcp_sendmsg(int fd, const void *user_msg, unsigned int flags)
 	return ret;
 }
 
+/*
+ * Stands in for recvmsg(), and falls back to it unless both the socket and the
+ * message are plain.
+ *
+ * Context: Process context. May sleep. Takes and releases the socket's lock.
+ */
 long __ukl_tcp_recvmsg(int fd, void *user_msg, unsigned int flags)
 {
 	CLASS(fd, f)(fd);
@@ -78,7 +108,15 @@ long __ukl_tcp_recvmsg(int fd, void *user_msg, unsigned int flags)
 	return ret >= 0 && put_user(msg.msg_flags, &out->msg_flags) ? -EFAULT : ret;
 }
 
-/* vfs_poll() for epoll. A healthy connection that is asked only about input has a short answer. */
+/*
+ * vfs_poll() for epoll. A healthy TCP connection that is asked only about input
+ * has a short answer. Everything else goes to vfs_poll(), as does the first
+ * poll, which joins the wait queue.
+ *
+ * Context: Process context, in any task. The caller holds the file and the
+ * epoll instance's mutex. Like tcp_poll(), it reads the socket without its
+ * lock.
+ */
 __poll_t __ukl_poll(struct file *file, struct poll_table_struct *table)
 {
 	struct socket *sock = __ukl_direct ? plain_tcp(file) : NULL;

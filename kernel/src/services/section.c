@@ -1,17 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Run-to-completion sections.
+ * Run-to-completion sections: stretches of the application's code that neither
+ * another thread nor a signal handler may interrupt. Hardware interrupts are
+ * still served.
  *
  * In a section, the scheduler leaves a runnable thread on its CPU, and the
- * thread's real signal mask holds its signals. A timer ends both.
+ * thread's real signal mask holds its signals. Each section has a budget of
+ * time, and a timer ends both when that is spent.
  */
 #include <linux/hashtable.h>
 #include <linux/hrtimer.h>
 #include <linux/sched/signal.h>
 #include <linux/slab.h>
 #include <linux/task_work.h>
+#include <asm/ukl.h>
 
-#include "ukl.h"
+#include "counters.h"
 
 /* A blocked signal from a fault kills, so these are never held. */
 #define NEVER_HELD	(sigmask(SIGKILL) | sigmask(SIGSTOP) | sigmask(SIGSEGV) | \
@@ -19,8 +23,8 @@
 			 sigmask(SIGFPE) | sigmask(SIGSYS))
 
 /*
- * One for each thread that has ever begun a section. Only that thread and its
- * timer use it.
+ * One for each thread that has ever begun a section. Only that thread, its
+ * timer and the scheduler on its CPU use it.
  */
 struct section {
 	struct hlist_node node;
@@ -29,16 +33,24 @@ struct section {
 	struct callback_head overrun;	/* closes the section, in the thread */
 	struct rcu_head rcu;
 	sigset_t held;			/* the signals that the section blocked */
-	unsigned long token;
+	unsigned long token;		/* names the latest section */
 	bool open;			/* from begin until close_section() */
 	bool in_budget;			/* from begin until that, or the timer */
 	bool deferred;			/* a switch is owed */
 };
 
 DEFINE_STATIC_KEY_FALSE(__ukl_sections_used);
+
+/* By task. Readers use RCU, and writers take the lock. */
 static DEFINE_HASHTABLE(sections, 8);
 static DEFINE_SPINLOCK(sections_lock);
 
+/*
+ * Returns @task's record, or NULL if it has never begun a section. Only @task
+ * frees the record, so it stays valid for a caller that runs as @task.
+ *
+ * Context: Any context. Takes the RCU read lock for the search.
+ */
 static struct section *section_of(struct task_struct *task)
 {
 	struct section *section;
@@ -51,7 +63,12 @@ static struct section *section_of(struct task_struct *task)
 	return NULL;
 }
 
-/* Called with the run queue locked. */
+/*
+ * Whether @task, which is running, is in a section and must keep its CPU. If
+ * so, notes that it owes a switch when the section closes.
+ *
+ * Context: From __schedule(), with the run queue locked and IRQs off.
+ */
 bool __ukl_defer_switch(struct task_struct *task)
 {
 	struct section *section = section_of(task);
@@ -63,6 +80,14 @@ bool __ukl_defer_switch(struct task_struct *task)
 	return true;
 }
 
+/*
+ * Ends @section if it is open: stops its timer, lets its signals through, and
+ * asks for any switch that it has put off.
+ *
+ * Context: Process context, in the section's own thread, with IRQs on. Waits
+ * for budget_spent() if that is running. Takes and releases the thread's
+ * pi_lock and siglock.
+ */
 static void close_section(struct section *section)
 {
 	sigset_t mask;
@@ -87,11 +112,24 @@ static void close_section(struct section *section)
 	}
 }
 
+/*
+ * Closes a section that has outlasted its budget.
+ *
+ * Context: Task work, in the section's own thread, as it leaves the kernel or
+ * exits.
+ */
 static void close_overrun(struct callback_head *work)
 {
 	close_section(container_of(work, struct section, overrun));
 }
 
+/*
+ * The timer of a section. It lets the scheduler take the CPU again, and leaves
+ * the rest to close_overrun(), because only a thread may change its own signal
+ * mask.
+ *
+ * Context: Hard IRQ.
+ */
 static enum hrtimer_restart budget_spent(struct hrtimer *timer)
 {
 	struct section *section = container_of(timer, struct section, timer);
@@ -103,6 +141,13 @@ static enum hrtimer_restart budget_spent(struct hrtimer *timer)
 	return HRTIMER_NORESTART;
 }
 
+/*
+ * Makes the current thread's record, or returns NULL for lack of memory. The
+ * first one also patches our hook into the scheduler.
+ *
+ * Context: Process context. May sleep. Takes and releases the CPU hotplug lock
+ * and sections_lock.
+ */
 static struct section *new_section(void)
 {
 	struct section *section = kzalloc(sizeof(*section), GFP_KERNEL_ACCOUNT);
@@ -120,6 +165,13 @@ static struct section *new_section(void)
 	return section;
 }
 
+/*
+ * Begins a section of at most @budget_ns. Returns its token, 0 if the thread is
+ * in a section already, or a negative errno.
+ *
+ * Context: Process context. May sleep on a thread's first call. Takes and
+ * releases the thread's siglock.
+ */
 long __ukl_section_begin(unsigned long budget_ns)
 {
 	struct section *section;
@@ -146,6 +198,13 @@ long __ukl_section_begin(unsigned long budget_ns)
 	return ++section->token;
 }
 
+/*
+ * Ends the section that @token names. Any other token is ignored, so the end of
+ * an inner or an expired section cannot close the current one.
+ *
+ * Context: Process context. Does not sleep. Takes the locks that
+ * close_section() does.
+ */
 long __ukl_section_end(unsigned long token)
 {
 	struct section *section = section_of(current);
@@ -155,7 +214,13 @@ long __ukl_section_end(unsigned long token)
 	return 0;
 }
 
-/* The child has a copy of our signal mask and our batching, but nothing that would end them. */
+/*
+ * Takes the parent's section and batching away from a new @child. It has a copy
+ * of the signal mask and of the batching flag, but nothing that would end them.
+ *
+ * Context: Process context, in the parent, from copy_thread(). @child cannot
+ * run yet, so it needs no lock.
+ */
 void __ukl_copy_thread(struct task_struct *child)
 {
 	struct section *section = section_of(current);
@@ -165,7 +230,13 @@ void __ukl_copy_thread(struct task_struct *child)
 		sigandnsets(&child->blocked, &child->blocked, &section->held);
 }
 
-/* On exec and exit. For a fork that failed, @task is not current, and has no section. */
+/*
+ * Closes @task's section and frees its record, on exec and exit. @task is
+ * current, except after a fork that failed, and then it has no record.
+ *
+ * Context: Process context. Does not sleep. Takes and releases sections_lock,
+ * and the locks that close_section() does.
+ */
 void __ukl_forget_section(struct task_struct *task)
 {
 	struct section *section = section_of(task);

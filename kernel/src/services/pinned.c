@@ -9,15 +9,24 @@
 #include <linux/file.h>
 #include <linux/mm.h>
 #include <linux/mman.h>
+#include <linux/ukl.h>
 #include <linux/vmalloc.h>
 
-#include "ukl.h"
-
+/*
+ * Maps all of the file's pages at once, so that using them needs no page fault.
+ *
+ * Context: Process context, with mmap_lock held for writing. May sleep.
+ */
 static int pinned_mmap(struct file *file, struct vm_area_struct *vma)
 {
 	return remap_vmalloc_range(vma, file->private_data, vma->vm_pgoff);
 }
 
+/*
+ * Frees the memory, when the last reference to its file has gone.
+ *
+ * Context: Process context. May sleep.
+ */
 static int pinned_release(struct inode *inode, struct file *file)
 {
 	vfree(file->private_data);
@@ -29,6 +38,12 @@ static const struct file_operations pinned_ops = {
 	.release	= pinned_release,
 };
 
+/*
+ * Allocates @size bytes of zeroed kernel memory, and maps them into the
+ * process. Returns their address there, or a negative errno.
+ *
+ * Context: Process context. May sleep. Takes and releases mmap_lock.
+ */
 long __ukl_map_pinned(unsigned long size)
 {
 	struct file *file;

@@ -1,13 +1,19 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The short ways between TCP and an Ethernet driver. */
+/*
+ * The fast paths between TCP and an Ethernet driver: request.c on the way in,
+ * and reply.c and wire.c on the way out.
+ */
 #ifndef _X86_UKL_WIRE_H
 #define _X86_UKL_WIRE_H
 
 #include <net/tcp.h>
 
-#include "ukl.h"
+#include "../services/counters.h"
 
-/* These hook into the layers that the short ways pass by, so any of them closes both. */
+/*
+ * Whether this kernel can have those fast paths. Each of these options hooks
+ * into a layer that they skip, so any one of them turns off both directions.
+ */
 #define UKL_PLAIN_STACK \
 	(!IS_ENABLED(CONFIG_NETFILTER) && !IS_ENABLED(CONFIG_XFRM) && \
 	 !IS_ENABLED(CONFIG_NET_XGRESS) && !IS_ENABLED(CONFIG_BPF_SYSCALL) && \
@@ -18,7 +24,7 @@
 /* The most that a frame from __ukl_open_frame() holds after its IP header. */
 #define UKL_MAX_SEGMENT	(ETH_DATA_LEN - sizeof(struct iphdr))
 
-/* A short way that cannot have memory at once gives way to the usual one. */
+/* A fast path that cannot have memory at once gives way to Linux's own path. */
 #define UKL_GFP		(GFP_NOWAIT | __GFP_NOMEMALLOC)
 
 /* wire.c */

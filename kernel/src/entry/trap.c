@@ -2,9 +2,13 @@
 /*
  * Interrupts and exceptions in ring 0.
  *
- * They all arrive on the entry stack. One from the application is rewritten as
- * if it came from ring 3, so that the rest of Linux sees a user process. One
- * from the kernel moves to the stack that it interrupted, where Linux expects it.
+ * The CPU would push their frames on the stack in use, which may be the
+ * application's. So every vector is given an IST (interrupt stack table) slot,
+ * and those without one of their own arrive on the entry stack.
+ *
+ * A frame from the application is then rewritten as if it came from ring 3, so
+ * that the rest of Linux sees a user process. One from the kernel moves to the
+ * stack that it interrupted, where Linux expects it.
  */
 #include <linux/sched/task_stack.h>
 #include <asm/cpu_entry_area.h>
@@ -13,26 +17,35 @@
 #include <asm/stacktrace.h>
 #include <asm/traps.h>
 
-#include "ukl.h"
+#include "entry.h"
 
 /* The #BP handler emulates a call by pushing into the space above its frame. */
 #define INT3_GAP	(6 * sizeof(long))
 
 static_assert(5 * UKL_IST_SHIFT <= sizeof(struct entry_stack));
 
-/* Where a return without IRET is going. */
-DEFINE_PER_CPU(unsigned long, __ukl_return_ip);
-
 DEFINE_PER_CPU(bool, __ukl_lost_ac);
 
+/* False early in boot, while frames still arrive on the stack that they interrupt. */
 static bool gates_use_ist __ro_after_init;
 
+/*
+ * Points our IST slot in @tss at the top of this CPU's entry stack.
+ *
+ * Context: On each CPU as it comes up, with IRQs off.
+ */
 void __ukl_setup_ist(struct tss_struct *tss)
 {
 	tss->x86_tss.ist[UKL_IST_INDEX] =
 		(unsigned long)(cpu_entry_stack(raw_smp_processor_id()) + 1);
 }
 
+/*
+ * Gives our IST slot to every vector of @idt that has none.
+ *
+ * Context: Early boot, on one CPU with IRQs off, before the IDT becomes
+ * read-only.
+ */
 void __init __ukl_setup_idt(gate_desc *idt)
 {
 	for (int vector = 0; vector < IDT_ENTRIES; vector++) {
@@ -42,16 +55,34 @@ void __init __ukl_setup_idt(gate_desc *idt)
 	gates_use_ist = true;
 }
 
+/*
+ * Whether @ip is at or after @start, and before @end.
+ *
+ * Context: Any context.
+ */
 static __always_inline bool within(unsigned long ip, const void *start, const void *end)
 {
 	return ip - (unsigned long)start < (unsigned long)(end - start);
 }
 
+/*
+ * Whether @address is in the lower half of the address space, where the
+ * application lives.
+ *
+ * Context: Any context.
+ */
 static __always_inline bool user_half(unsigned long address)
 {
 	return (long)address >= 0;
 }
 
+/*
+ * Whether the ring-0 frame @regs belongs to the application. CS cannot tell, so
+ * the stack pointer decides. The ends of the gate, which run on the
+ * application's stack, count as the application.
+ *
+ * Context: Entry code, with IRQs off. Must not be instrumented.
+ */
 static __always_inline bool from_application(const struct pt_regs *regs)
 {
 	if (!raw_cpu_read(__ukl_regs))
@@ -66,9 +97,19 @@ static __always_inline bool from_application(const struct pt_regs *regs)
 	return !preempt_count() && regs->sp - (unsigned long)current->stack >= THREAD_SIZE;
 }
 
+/*
+ * Rewrites the application's frame @regs as one from ring 3, and returns its
+ * copy at the top of the task's kernel stack.
+ *
+ * Context: Entry code, with IRQs off. Must not be instrumented.
+ */
 static __always_inline struct pt_regs *enter_from_application(struct pt_regs *regs)
 {
-	/* At either end of the gate, the call has not begun or is over. */
+	/*
+	 * Linux must not see a user frame with a kernel RIP. At the start of the
+	 * gate the call has not begun, so go back to the call site's SYSCALL. At
+	 * the end of any way out, do what the last instructions would have done.
+	 */
 	if (unlikely(!user_half(regs->ip))) {
 		if (within(regs->ip, __ukl_leaf_gate, __ukl_gate_on_stack)) {
 			regs->ip = regs->cx - UKL_SYSCALL_SIZE;
@@ -90,7 +131,12 @@ static __always_inline struct pt_regs *enter_from_application(struct pt_regs *re
 	return sync_regs(regs);
 }
 
-/* @regs is a fault in __ukl_copy_frame(), which Linux would see as a double fault. */
+/*
+ * Reports that the kernel's stack has overflowed, and panics. @regs is a fault
+ * in __ukl_copy_frame(), where stock Linux would have had a double fault.
+ *
+ * Context: Entry code, with IRQs off, on the entry stack. Does not return.
+ */
 static noinstr void __noreturn report_overflow(struct pt_regs *regs)
 {
 	unsigned long address = regs->di;
@@ -110,8 +156,11 @@ static noinstr void __noreturn report_overflow(struct pt_regs *regs)
 }
 
 /*
- * Takes a ring-0 frame on the entry stack, with IRQs off and the kernel's GS
- * base. Returns its copy on the stack where the handler must run.
+ * Takes a ring-0 frame on the entry stack, and returns its copy on the stack
+ * where the handler must run.
+ *
+ * Context: Entry code, from UKL_PLACE_FRAME, with IRQs off and the kernel's GS
+ * base. Must not be instrumented.
  */
 __visible noinstr struct pt_regs *__ukl_place_frame(struct pt_regs *regs)
 {

@@ -13,13 +13,25 @@
 #include <net/rps.h>
 #include <net/sock.h>
 
-#include "ukl.h"
+#include "../services/counters.h"
 
+/*
+ * Returns MSG_DONTWAIT if @sock's file is non-blocking, and otherwise 0.
+ *
+ * Context: Any context. The caller holds the file.
+ */
 static __always_inline unsigned int __ukl_nonblock(struct socket *sock)
 {
 	return sock->file->f_flags & O_NONBLOCK ? MSG_DONTWAIT : 0;
 }
 
+/*
+ * Does the socket layer's part of a send: sets the flags of @msg, and asks the
+ * security modules. Returns 0 or a negative errno.
+ *
+ * Context: Process context. The caller holds the file, but not the socket's
+ * lock.
+ */
 static __always_inline int __ukl_prepare_send(struct socket *sock, struct msghdr *msg,
 					      unsigned int flags)
 {
@@ -27,6 +39,14 @@ static __always_inline int __ukl_prepare_send(struct socket *sock, struct msghdr
 	return security_socket_sendmsg(sock, msg, msg_data_left(msg));
 }
 
+/*
+ * Does the socket layer's part of a receive: completes @flags, records this CPU
+ * for receive flow steering, and asks the security modules. Returns 0 or a
+ * negative errno.
+ *
+ * Context: Process context. The caller holds the file, but not the socket's
+ * lock.
+ */
 static __always_inline int __ukl_prepare_recv(struct socket *sock, struct msghdr *msg,
 					      unsigned int *flags)
 {

@@ -9,8 +9,15 @@
  */
 #include "wire.h"
 
+/* The only flags that a send may have and still be a reply. */
 #define REPLY_FLAGS	(MSG_DONTWAIT | MSG_NOSIGNAL)
 
+/*
+ * Whether the @len bytes of @msg can leave at once, as one plain segment.
+ *
+ * Context: The caller holds the socket's spinlock with softirqs off, and no
+ * task owns the socket.
+ */
 static bool is_reply(struct sock *sk, struct msghdr *msg, size_t len)
 {
 	const struct inet_connection_sock *icsk = inet_csk(sk);
@@ -32,7 +39,14 @@ static bool is_reply(struct sock *sk, struct msghdr *msg, size_t len)
 	       icsk->icsk_af_ops->queue_xmit == ip_queue_xmit;
 }
 
-/* What tcp_stream_alloc_skb() makes, from the caches that only softirqs can use. */
+/*
+ * Returns an empty segment for the write queue, or NULL. It is what
+ * tcp_stream_alloc_skb() makes, but from the per-CPU caches that need softirqs
+ * to be off.
+ *
+ * Context: The caller holds the socket's spinlock with softirqs off, and no
+ * task owns the socket.
+ */
 static struct sk_buff *new_segment(struct sock *sk)
 {
 	const unsigned int size = SKB_HEAD_ALIGN(MAX_TCP_HEADER);
@@ -51,7 +65,14 @@ static struct sk_buff *new_segment(struct sock *sk)
 	return skb;
 }
 
-/* Puts the message in the write queue. Returns NULL, having taken none of it, if that fails. */
+/*
+ * Puts @msg in the write queue as tcp_sendmsg() would, and points @data at the
+ * copy of its bytes. Returns the new segment, or NULL, having taken none of
+ * @msg, if that would need a page fault or a wait for memory.
+ *
+ * Context: The caller holds the socket's spinlock with softirqs off, and no
+ * task owns the socket.
+ */
 static struct sk_buff *queue_reply(struct sock *sk, struct msghdr *msg, size_t len, void **data)
 {
 	struct page_frag *frag = sk_page_frag(sk);
@@ -93,6 +114,12 @@ static struct sk_buff *queue_reply(struct sock *sk, struct msghdr *msg, size_t l
 	return skb;
 }
 
+/*
+ * Appends to @frame the TCP header and options for @skb, and then its @data.
+ *
+ * Context: The caller holds the socket's spinlock with softirqs off, and no
+ * task owns the socket. @frame is open, so the device's queue is locked too.
+ */
 static void write_segment(struct sock *sk, struct sk_buff *skb, void *data, struct sk_buff *frame)
 {
 	struct tcp_key key = { .type = TCP_KEY_NONE };
@@ -119,7 +146,15 @@ static void write_segment(struct sock *sk, struct sk_buff *skb, void *data, stru
 	__skb_put_data(frame, data, skb->len);
 }
 
-/* Returns whether @skb, which is the head of the write queue, has been sent. */
+/*
+ * Sends @skb, the head of the write queue, straight to the driver, and records
+ * it as tcp_write_xmit() would. Returns false, with @skb still queued, if it
+ * must go the usual way.
+ *
+ * Context: The caller holds the socket's spinlock with softirqs off, and no
+ * task owns the socket. Takes and releases the RCU read lock and the lock of
+ * the device's queue.
+ */
 static bool transmit_reply(struct sock *sk, struct sk_buff *skb, void *data, struct dst_entry *dst)
 {
 	struct tcp_sock *tp = tcp_sk(sk);
@@ -157,8 +192,11 @@ static bool transmit_reply(struct sock *sk, struct sk_buff *skb, void *data, str
 }
 
 /*
- * Sends @msg, which has no control data, if it is a reply. Returns its length,
- * or else 0. It never sleeps, so the socket's spinlock is enough.
+ * Sends @msg, which has no control data, if it is a reply, and returns its
+ * length. Returns 0, having taken nothing, if the send needs tcp_sendmsg().
+ *
+ * Context: Process context. It never sleeps, even for a page fault, so in place
+ * of lock_sock() it takes only the socket's spinlock, with softirqs off.
  */
 int __ukl_send_reply(struct sock *sk, struct msghdr *msg)
 {

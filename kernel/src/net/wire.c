@@ -20,6 +20,12 @@
 static DEFINE_PER_CPU(struct sk_buff *, frames[SPARE_FRAMES]);
 static DEFINE_PER_CPU(unsigned int, next_frame);
 
+/*
+ * Returns the next of this CPU's spare frames, emptied, or NULL for lack of
+ * memory. A frame that the driver still holds is replaced with a new one.
+ *
+ * Context: Softirqs must be off, which is all that guards the spare frames.
+ */
 static struct sk_buff *empty_frame(void)
 {
 	struct sk_buff **slot = this_cpu_ptr(&frames[__this_cpu_inc_return(next_frame) % SPARE_FRAMES]);
@@ -39,7 +45,12 @@ static struct sk_buff *empty_frame(void)
 	return frame;
 }
 
-/* The queue for @sk's packets, unless something would look at one, or hold it back. */
+/*
+ * Returns the queue of @dev for @sk's packets, or NULL if something would look
+ * at a packet there, or hold it back.
+ *
+ * Context: The caller holds the RCU read lock, with softirqs off.
+ */
 static struct netdev_queue *idle_queue(struct sock *sk, struct net_device *dev)
 {
 	const unsigned int plain = TCQ_F_NOLOCK | TCQ_F_CAN_BYPASS;
@@ -57,7 +68,12 @@ static struct netdev_queue *idle_queue(struct sock *sk, struct net_device *dev)
 	       !qdisc_is_running(qdisc) ? txq : NULL;
 }
 
-/* The next hop, if its address is good without another probe. */
+/*
+ * Returns the ARP entry of @route's next hop, marked as used, if its address is
+ * good without another probe. Otherwise returns NULL.
+ *
+ * Context: The caller holds the RCU read lock, with softirqs off.
+ */
 static struct neighbour *known_neighbour(struct sock *sk, const struct rtable *route)
 {
 	struct neighbour *neighbour;
@@ -78,9 +94,13 @@ static struct neighbour *known_neighbour(struct sock *sk, const struct rtable *r
 }
 
 /*
- * Returns a frame that ends after room for an IP header, or NULL if the packet
- * must go the usual way. The device's queue is then locked, and has room, until
- * __ukl_send_frame(). Softirqs must be off.
+ * Returns a frame with its Ethernet header and room for an IP header, or NULL
+ * if the packet must go the usual way. The caller appends the TCP segment, and
+ * must then call __ukl_send_frame().
+ *
+ * Context: The caller holds the socket's spinlock and the RCU read lock, with
+ * softirqs off. With a frame it returns holding the lock of the device's queue,
+ * which has room.
  */
 struct sk_buff *__ukl_open_frame(struct sock *sk, struct dst_entry *dst)
 {
@@ -116,7 +136,13 @@ struct sk_buff *__ukl_open_frame(struct sock *sk, struct dst_entry *dst)
 	return frame;
 }
 
-/* Adds the IP header and the checksums to a frame that has its TCP segment, and sends it. */
+/*
+ * Adds the IP header and the checksums to an open @frame that has its TCP
+ * segment, and gives it to the driver.
+ *
+ * Context: As __ukl_open_frame() left it. Releases the lock of the device's
+ * queue.
+ */
 void __ukl_send_frame(struct sock *sk, struct dst_entry *dst, struct sk_buff *frame)
 {
 	unsigned int length = frame->len - ETH_HLEN, segment = length - sizeof(struct iphdr);

@@ -2,16 +2,23 @@
 /*
  * A request: a pushed IPv4 segment for a connection that TCP knows.
  *
- * GRO would not keep such a segment, and the connection remembers its route, so
- * it goes from the driver straight to TCP. TCP checks it as it does any other.
- * It is then usually alone in the socket, and is read whole.
+ * GRO, which merges received segments, would not keep such a segment, and the
+ * connection remembers its route. So it goes from the driver straight to TCP,
+ * which checks it as it does any other. It is then usually alone in the socket,
+ * and is read whole.
  */
 #include <net/gro.h>
 #include <net/raw.h>
 
+#include "../mode.h"
 #include "wire.h"
 
-/* Whether a capture, a raw socket, a bridge or a filter would see the packet on its way. */
+/*
+ * Whether a capture, a raw socket, a bridge or a filter would see a packet from
+ * @dev on its way to TCP.
+ *
+ * Context: The caller holds the RCU read lock.
+ */
 static bool is_watched(struct net_device *dev)
 {
 	return dev_nit_active(dev) || !list_empty(&dev->ptype_specific) ||
@@ -20,6 +27,13 @@ static bool is_watched(struct net_device *dev)
 	       !hlist_empty(&raw_v4_hashinfo.ht[raw_hashfunc(dev_net(dev), IPPROTO_TCP)]);
 }
 
+/*
+ * Whether @skb is one pushed TCP segment for this host, in a sound IPv4 packet
+ * that has no options and is not a fragment.
+ *
+ * Context: Any context. The caller owns @skb, whose data starts after the link
+ * header.
+ */
 static bool is_request(const struct sk_buff *skb)
 {
 	const struct iphdr *ip = (void *)skb->data;
@@ -33,7 +47,14 @@ static bool is_request(const struct sk_buff *skb)
 	       ntohs(ip->tot_len) == skb->len && !ip_fast_csum(ip, ip->ihl);
 }
 
-/* Returns whether it has taken @skb, which a driver has just received. */
+/*
+ * Hands @skb, which a driver has just received, straight to TCP if it is a
+ * request. Returns whether it has taken @skb. If not, the caller sends it the
+ * usual way.
+ *
+ * Context: From napi_gro_receive(), with softirqs off, in the poll that owns
+ * @napi. Takes the RCU read lock, and TCP takes the socket's spinlock.
+ */
 bool __ukl_take_request(struct napi_struct *napi, struct sk_buff *skb)
 {
 	struct net *net;
@@ -69,7 +90,12 @@ bool __ukl_take_request(struct napi_struct *napi, struct sk_buff *skb)
 	return true;
 }
 
-/* Whether a plain receive would take all of @skb, and then have nothing else to do. */
+/*
+ * Whether a plain receive into @room bytes would take all of @skb, and then
+ * have nothing else to do.
+ *
+ * Context: The caller holds the socket's spinlock, and no task owns the socket.
+ */
 static bool is_whole_read(struct sock *sk, const struct sk_buff *skb, size_t room)
 {
 	const struct tcp_sock *tp = tcp_sk(sk);
@@ -83,8 +109,11 @@ static bool is_whole_read(struct sock *sk, const struct sk_buff *skb, size_t roo
 }
 
 /*
- * Reads the socket's only segment into @msg, and returns its length, or else 0.
- * It never sleeps, so the socket's spinlock is enough.
+ * Reads the socket's only segment into @msg, and returns its length. Returns 0,
+ * having taken nothing, if the read needs tcp_recvmsg().
+ *
+ * Context: Process context. It never sleeps, even for a page fault, so in place
+ * of lock_sock() it takes only the socket's spinlock, with softirqs off.
  */
 int __ukl_read_request(struct sock *sk, struct msghdr *msg)
 {

@@ -4,19 +4,31 @@
 
 #include "socket.h"
 
-/* The socket behind @file if it is UDP. Calls go by its protocol, whatever has replaced that. */
-static __always_inline struct socket *udp(struct file *file)
+/*
+ * Returns the socket behind @file if it is UDP, and otherwise NULL. Callers go
+ * through its protocol's operations, so it does not matter if something has
+ * replaced those. @file may be NULL.
+ *
+ * Context: Any context. The caller holds the file.
+ */
+static __always_inline struct socket *udp_socket(struct file *file)
 {
 	struct socket *sock = file ? sock_from_file(file) : NULL;
 
 	return sock && sk_is_udp(sock->sk) ? sock : NULL;
 }
 
+/*
+ * Stands in for sendto(), and falls back to it unless @fd is a UDP socket.
+ *
+ * Context: Process context. May sleep. Takes the socket's lock where Linux
+ * does, as to bind a port.
+ */
 long __ukl_udp_send(int fd, const void *buf, unsigned long len, unsigned int flags,
 		    const void *to, int to_len)
 {
 	CLASS(fd, f)(fd);
-	struct socket *sock = udp(fd_file(f));
+	struct socket *sock = udp_socket(fd_file(f));
 	struct sockaddr_storage address;
 	struct msghdr msg = {};
 	int err;
@@ -39,7 +51,12 @@ long __ukl_udp_send(int fd, const void *buf, unsigned long len, unsigned int fla
 	return READ_ONCE(sock->sk->sk_prot)->sendmsg(sock->sk, &msg, msg_data_left(&msg));
 }
 
-/* As recvfrom() does: copy what fits, and report the whole length. */
+/*
+ * Gives the sender's @address to the application as recvfrom() does: copies
+ * what fits, and reports the whole length. Returns 0 or a negative errno.
+ *
+ * Context: Process context. May sleep on a page fault.
+ */
 static int put_address(const void *address, int len, void __user *to, int __user *to_len)
 {
 	int room;
@@ -53,11 +70,16 @@ static int put_address(const void *address, int len, void __user *to, int __user
 	return copy_to_user(to, address, min(room, len)) ? -EFAULT : put_user(len, to_len);
 }
 
+/*
+ * Stands in for recvfrom(), and falls back to it unless @fd is a UDP socket.
+ *
+ * Context: Process context. May sleep.
+ */
 long __ukl_udp_recv(int fd, void *buf, unsigned long len, unsigned int flags,
 		    void *from, int *from_len)
 {
 	CLASS(fd, f)(fd);
-	struct socket *sock = udp(fd_file(f));
+	struct socket *sock = udp_socket(fd_file(f));
 	struct sockaddr_storage address;
 	struct msghdr msg = { .msg_name = from ? &address : NULL };
 	int ret, address_len = 0;

@@ -7,24 +7,46 @@
 #include <asm/fsgsbase.h>
 #include <asm/hwcap2.h>
 
-#include "ukl.h"
+#include "entry.h"
 
+/* The bits of thread_info::syscall_work that hold the bypass setting. */
 #define OUR_WORK	(UKL_WORK_NO_BYPASS | ~0UL << UKL_WORK_COUNT_SHIFT)
 
 DEFINE_PER_CPU(struct pt_regs *, __ukl_regs);
 
+/* Where a return without IRET is going, once every register is the application's again. */
+DEFINE_PER_CPU(unsigned long, __ukl_return_ip);
+
+/*
+ * Whether @tracer may control a ring-0 task: it is one itself, or it could load
+ * a module.
+ *
+ * Context: Does not sleep. The caller keeps @tracer alive.
+ */
 static bool may_trace(struct task_struct *tracer)
 {
 	return __ukl_task(tracer) || has_capability_noaudit(tracer, CAP_SYS_MODULE);
 }
 
-/* Whoever controls a ring-0 task controls the kernel. */
+/*
+ * Whether @tracer must be kept from attaching to @task or writing its memory.
+ * Whoever controls a ring-0 task controls the kernel.
+ *
+ * Context: Process context, under task_lock(@task), or for PTRACE_TRACEME under
+ * tasklist_lock with IRQs off. Does not sleep.
+ */
 bool __ukl_denies_tracer(struct task_struct *task, struct task_struct *tracer)
 {
 	return __ukl_task(task) && !may_trace(tracer);
 }
 
-/* The last moment at which exec can fail. cred_guard_mutex keeps new tracers out. */
+/*
+ * Returns -EPERM if this exec would enter ring 0, and the task or its tracer
+ * has no right to. This is the last moment at which exec can fail and return.
+ *
+ * Context: Process context, from begin_new_exec(). The caller holds
+ * cred_guard_mutex, which keeps new tracers out.
+ */
 int __ukl_exec_check(struct linux_binprm *bprm)
 {
 	bool allowed = true;
@@ -42,12 +64,23 @@ int __ukl_exec_check(struct linux_binprm *bprm)
 	return allowed ? 0 : -EPERM;
 }
 
-/* Bypass skips the hooks that context tracking relies on. */
+/*
+ * Whether this kernel lets any call bypass. The mode must allow it, and context
+ * tracking must be off, because bypass skips the hooks that it relies on.
+ *
+ * Context: Any context.
+ */
 static bool bypass_possible(void)
 {
 	return __ukl_mode() >= UKL_MODE_BYPASS && !context_tracking_enabled();
 }
 
+/*
+ * Sets whether this thread's calls bypass: UKL_BYPASS_OFF, UKL_BYPASS_ON, or
+ * between them the number of calls that still may. Returns the old setting.
+ *
+ * Context: Process context. Takes no lock, and does not sleep.
+ */
 long __ukl_set_bypass(long setting)
 {
 	unsigned long *work = &current_thread_info()->syscall_work;
@@ -67,7 +100,15 @@ long __ukl_set_bypass(long setting)
 	return old >> UKL_WORK_COUNT_SHIFT ?: UKL_BYPASS_ON;
 }
 
-/* The old program is gone, and exec_update_lock still keeps /proc out. */
+/*
+ * Ends the old program's run-to-completion section and its batch. Then marks
+ * the task for ring 0 if the new program is from the image, and clears the mark
+ * if it is not.
+ *
+ * Context: Process context, from begin_new_exec(), when the old program is
+ * gone. The caller holds cred_guard_mutex, and exec_update_lock, which keeps
+ * /proc out.
+ */
 void __ukl_exec(struct linux_binprm *bprm)
 {
 	__ukl_forget_section(current);
@@ -83,13 +124,23 @@ void __ukl_exec(struct linux_binprm *bprm)
 	}
 }
 
-/* WRGSBASE would replace the kernel's per-CPU base, so do not offer it. */
+/*
+ * Returns the AT_HWCAP2 for a new program. A ring-0 task is not offered
+ * WRGSBASE, which would replace the kernel's per-CPU base.
+ *
+ * Context: Process context, in exec, after __ukl_exec().
+ */
 unsigned long __ukl_hwcap2(unsigned long hwcap2)
 {
 	return __ukl_task(current) ? hwcap2 & ~HWCAP2_FSGSBASE : hwcap2;
 }
 
-/* exec has just reset the segment registers, so do what a switch would. */
+/*
+ * Sets this CPU up for the new program, as a switch to the task would. Exec has
+ * just reset the segment registers, and may have changed the task's ring.
+ *
+ * Context: Process context, at the end of exec. Turns IRQs off while it works.
+ */
 void __ukl_start_thread(void)
 {
 	guard(irqsave)();
