@@ -19,7 +19,7 @@ use crate::checkout;
 /// The commit of Linux as it came.
 const BASE: &str = "ukl-base";
 
-/// Records the state of kernel/ that a tree was made from, so that saving cannot undo later work.
+/// Records the patches that a tree was made from, so that saving cannot undo later work.
 const STAMP: &str = ".git/ukl-checkout";
 
 #[derive(Subcommand)]
@@ -40,74 +40,101 @@ impl Kernel {
     pub fn run(self, global: &Global, ui: &Ui) -> Result<()> {
         global.require(ui, &[tools::for_building(), vec![tool("git", "git")]].concat())?;
         match self {
-            Self::Edit { dir } => {
-                ensure!(!dir.exists(), "{} exists already", dir.display());
-                let cache = Cache::open(ui)?;
-                let source = global.builder(&cache)?.linux_source()?;
-                let (dir, partial) = (absolute(&dir)?, absolute(dir.with_extension("partial"))?);
-                ensure!(!partial.exists(), "{} is in the way", partial.display());
-                let made = cache.stage("kernel-edit", "Making a Linux tree", |job| {
-                    source.unpack(job, &partial)?;
-                    make_tree(job, &partial)?;
-                    files::rename(&partial, &dir)
-                });
-                files::remove(&partial).and(made)
-            }
+            Self::Edit { dir } => edit(&dir, global, ui),
             Self::Save { dir } => save(&absolute(dir)?, ui),
         }
     }
 }
 
-fn git(tree: &Path, words: &[&str]) -> Command {
-    let mut git = command("git");
-    git.args([
-        "-c",
-        "user.name=ukl",
-        "-c",
-        "user.email=ukl@localhost",
-        "-c",
-        "commit.gpgsign=false",
-        "-c",
-        "gc.auto=0",
-    ]);
-    git.args(words).current_dir(tree);
-    git
+/// Makes the tree under another name, so that `dir` appears only when it is complete.
+fn edit(dir: &Path, global: &Global, ui: &Ui) -> Result<()> {
+    ensure!(!dir.exists(), "{} exists already", dir.display());
+    let cache = Cache::open(ui)?;
+    let source = global.builder(&cache)?.linux_source()?;
+    let tree = absolute(dir)?;
+    let partial = absolute(dir.with_extension("partial"))?;
+    ensure!(!partial.exists(), "{} is in the way", partial.display());
+
+    let outcome = cache.stage("kernel-edit", "Making a Linux tree", |job| {
+        source.unpack(job, &partial)?;
+        commit_patches(job, &partial)?;
+        link_our_files(&partial)?;
+        files::write(&partial.join(STAMP), stamp()?)?;
+        files::rename(&partial, &tree)
+    });
+    files::remove(&partial)?;
+    outcome
 }
 
-fn stamp() -> Result<String> {
-    Ok(ukl_host::Key::default().with_content(&checkout("kernel/patches"))?.finish())
-}
+/// Makes `tree` a repository, with a commit for stock Linux and one for each patch.
+fn commit_patches(job: &Job, tree: &Path) -> Result<()> {
+    job.run(&mut git(tree, &["init", "-q"]))?;
+    job.run(&mut git(tree, &["add", "-Af"]))?;
+    job.run(&mut git(tree, &["commit", "-qm", "Linux"]))?;
+    job.run(&mut git(tree, &["tag", BASE]))?;
 
-fn make_tree(job: &Job, tree: &Path) -> Result<()> {
-    for words in [&["init", "-q"][..], &["add", "-Af"], &["commit", "-qm", "Linux"], &["tag", BASE]]
-    {
-        job.run(&mut git(tree, words))?;
-    }
     for patch in patches(&checkout(""))? {
         apply_patch(job, tree, &patch)?;
         let text = files::read_text(&patch)?;
-        let message =
-            text.strip_prefix("Subject: [PATCH] ").and_then(|it| it.split_once("\n---\n"));
-        job.run(&mut git(tree, &["commit", "-qam", message.context("a patch has no subject")?.0]))?;
+        let message = commit_message(&text).context("a patch has no subject")?;
+        job.run(&mut git(tree, &["commit", "-qam", message]))?;
     }
+    Ok(())
+}
 
-    // Links make an edit to one of our files an edit to the checkout.
+/// The subject and the description at the head of a patch.
+fn commit_message(patch: &str) -> Option<&str> {
+    let (message, _diff) = patch.strip_prefix("Subject: [PATCH] ")?.split_once("\n---\n")?;
+    Some(message)
+}
+
+/// Adds our own files as links that git ignores, so an edit to one is an edit to the checkout.
+fn link_our_files(tree: &Path) -> Result<()> {
     let mut ignored = format!("/{APP_FOLDER}\n");
-    for (ours, theirs) in NEW_FILES {
-        let (ours, theirs) = (checkout(ours), Path::new(theirs));
-        for name in files::list(&ours)? {
-            let link = tree.join(theirs).join(&name);
+    for folder in NEW_FILES {
+        let in_checkout = checkout(folder.in_checkout);
+        for name in files::list(&in_checkout)? {
+            let in_linux = Path::new(folder.in_linux).join(&name);
+            let link = tree.join(&in_linux);
             files::create_dir(link.parent().unwrap_or(tree))?;
-            std::os::unix::fs::symlink(ours.join(&name), link)?;
-            ignored += &format!("/{}\n", theirs.join(name).display());
+            std::os::unix::fs::symlink(in_checkout.join(&name), link)?;
+            ignored += &format!("/{}\n", in_linux.display());
         }
     }
+    // Kbuild descends into this folder even when there is no application.
     files::write(&tree.join(APP_FOLDER).join("Makefile"), "")?;
-    files::write(&tree.join(".git/info/exclude"), ignored)?;
+    files::write(&tree.join(".git/info/exclude"), ignored)
+}
+
+/// A file for kernel/patches.
+struct Patch {
+    name: String,
+    text: String,
+}
+
+/// Replaces kernel/patches with the commits of `tree`.
+fn save(tree: &Path, ui: &Ui) -> Result<()> {
+    check_ready_to_save(tree)?;
+
+    // The whole series is read before any old patch is removed.
+    let commits = output(&mut git(tree, &["rev-list", "--reverse", &format!("{BASE}..")]))?;
+    let mut series = Vec::new();
+    for (index, commit) in commits.lines().enumerate() {
+        series.push(patch_of(tree, commit, index + 1)?);
+    }
+
+    for old_patch in patches(&checkout(""))? {
+        files::remove(&old_patch)?;
+    }
+    for patch in &series {
+        files::write(&checkout("kernel/patches").join(&patch.name), &patch.text)?;
+    }
+    ui.note(&format!("Wrote {} patches to kernel/patches", series.len()));
     files::write(&tree.join(STAMP), stamp()?)
 }
 
-fn save(tree: &Path, ui: &Ui) -> Result<()> {
+/// Refuses a tree whose saving would lose work, in the checkout or in the tree.
+fn check_ready_to_save(tree: &Path) -> Result<()> {
     let made_from =
         files::read_text(&tree.join(STAMP)).context("`kernel edit` did not make this tree")?;
     ensure!(
@@ -119,23 +146,36 @@ fn save(tree: &Path, ui: &Ui) -> Result<()> {
         changes.is_empty(),
         "commit these changes first, and put new files in kernel/src:\n{changes}"
     );
+    Ok(())
+}
 
-    let mut series = Vec::new();
-    for commit in output(&mut git(tree, &["rev-list", "--reverse", &format!("{BASE}..")]))?.lines()
-    {
-        let show = |format: &str| {
-            output(&mut git(tree, &["log", "-1", &format!("--format={format}"), commit]))
-        };
-        let diff = output(&mut git(tree, &["diff-tree", "-p", "--no-commit-id", commit]))?;
-        let diff: String =
-            diff.split_inclusive('\n').filter(|line| !line.starts_with("index ")).collect();
-        let name = format!("{:04}-{}.patch", series.len() + 1, show("%f")?.trim());
-        series.push((name, show("Subject: [PATCH] %s%n%n%b---")? + &diff));
+/// `commit` as the patch with this `number` in the series.
+fn patch_of(tree: &Path, commit: &str, number: usize) -> Result<Patch> {
+    let describe = |format: &str| {
+        output(&mut git(tree, &["log", "-1", &format!("--format={format}"), commit]))
+    };
+    let name = format!("{number:04}-{}.patch", describe("%f")?.trim());
+    let mut text = describe("Subject: [PATCH] %s%n%n%b---")?;
+
+    // The hashes on `index` lines would change with every point release of Linux.
+    let diff = output(&mut git(tree, &["diff-tree", "-p", "--no-commit-id", commit]))?;
+    text.extend(diff.split_inclusive('\n').filter(|line| !line.starts_with("index ")));
+    Ok(Patch { name, text })
+}
+
+/// git in `tree`, with settings that let it commit whatever the developer's own are.
+fn git(tree: &Path, arguments: &[&str]) -> Command {
+    let settings =
+        ["user.name=ukl", "user.email=ukl@localhost", "commit.gpgsign=false", "gc.auto=0"];
+    let mut git = command("git");
+    for setting in settings {
+        git.args(["-c", setting]);
     }
-    patches(&checkout(""))?.iter().try_for_each(|old| files::remove(old))?;
-    for (name, text) in &series {
-        files::write(&checkout("kernel/patches").join(name), text)?;
-    }
-    ui.note(&format!("Wrote {} patches to kernel/patches", series.len()));
-    files::write(&tree.join(STAMP), stamp()?)
+    git.args(arguments).current_dir(tree);
+    git
+}
+
+/// The hash of kernel/patches as it is now, for [`STAMP`].
+fn stamp() -> Result<String> {
+    Ok(ukl_host::Key::default().with_content(&checkout("kernel/patches"))?.finish())
 }

@@ -4,40 +4,57 @@
 //! edit needs.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use ukl_host::cache::Scratch;
 use ukl_host::{Job, Key, files};
 
 use crate::sources::{Fetched, apply_patch, require_series};
 
-/// Each folder of new files in the checkout, and its place in Linux.
-pub const NEW_FILES: [(&str, &str); 4] = [
-    ("kernel/src", "arch/x86/ukl"),
-    ("kernel/include/asm", "arch/x86/include/asm"),
-    ("kernel/include/linux", "include/linux"),
-    ("kernel/include/uapi", "include/uapi"),
+/// A folder of files that we add to Linux.
+pub struct NewFiles {
+    /// Its path in the checkout.
+    pub in_checkout: &'static str,
+    /// The folder of Linux that its files go to.
+    pub in_linux: &'static str,
+}
+
+/// Every folder of files that we add to Linux.
+pub const NEW_FILES: [NewFiles; 4] = [
+    NewFiles { in_checkout: "kernel/src", in_linux: OUR_FOLDER },
+    NewFiles { in_checkout: "kernel/include/asm", in_linux: "arch/x86/include/asm" },
+    NewFiles { in_checkout: "kernel/include/linux", in_linux: "include/linux" },
+    NewFiles { in_checkout: "kernel/include/uapi", in_linux: "include/uapi" },
 ];
+
+/// The folder of Linux in which every file is ours.
+const OUR_FOLDER: &str = "arch/x86/ukl";
+
+/// Where the patches are in the checkout.
+const PATCH_FOLDER: &str = "kernel/patches";
 
 /// Where an application's own kernel code goes.
 pub const APP_FOLDER: &str = "arch/x86/ukl/app";
 
 /// The patch series of the checkout at `root`, in order.
 pub fn patches(root: &Path) -> Result<Vec<PathBuf>> {
-    let dir = root.join("kernel/patches");
+    let dir = root.join(PATCH_FOLDER);
     Ok(files::list(&dir)?.into_iter().map(|name| dir.join(name)).collect())
 }
 
-/// Adds all that [`prepare`] changes in the source.
+/// Adds all that decides what [`prepare`] changes in the source, which includes this file.
 pub fn add_changes(mut key: Key, app_sources: &[PathBuf]) -> Result<Key> {
+    key = key.with(include_str!("tree.rs"));
     for source in app_sources {
-        key = key
-            .with(source.file_name().unwrap_or_default().as_encoded_bytes())
-            .with(files::read(source)?);
+        let name = source.file_name().unwrap_or_default();
+        key = key.with(name.as_encoded_bytes()).with(files::read(source)?);
     }
-    let folders = NEW_FILES.iter().map(|(ours, _)| *ours).chain(["kernel/patches"]);
-    Ok(folders.fold(key, crate::assets::add_to))
+    for folder in NEW_FILES {
+        key = crate::assets::add_to(key, folder.in_checkout);
+    }
+    Ok(crate::assets::add_to(key, PATCH_FOLDER))
 }
 
 /// Brings the tree in `work` up to date with the files in `ours`, and returns its path.
@@ -57,31 +74,56 @@ pub fn prepare(
         return Err(error);
     }
 
-    // A file is saved before it is first patched, and every patching starts from the saved one.
+    // Every file that differs from stock Linux is made afresh, beside the tree.
+    let originals = save_originals(&tree, ours, work)?;
+    let wanted = Scratch::new(work.join("changed"))?;
+    files::copy_tree(&originals, wanted.path())?;
+    for patch in patches(ours)? {
+        apply_patch(job, wanted.path(), &patch)?;
+    }
+    for folder in NEW_FILES {
+        files::copy_tree(&ours.join(folder.in_checkout), &wanted.path().join(folder.in_linux))?;
+    }
+    add_app_sources(app_sources, &wanted.path().join(APP_FOLDER))?;
+
+    update_tree(&tree, wanted.path())?;
+    Ok(tree)
+}
+
+/// Saves each file of `tree` before it is first patched, so that every patching can start from
+/// the saved one. Returns the folder in `work` that holds them.
+fn save_originals(tree: &Path, ours: &Path, work: &Path) -> Result<PathBuf> {
     let originals = work.join("originals");
     files::create_dir(&originals)?;
     for name in patched_files(ours)? {
-        if !originals.join(&name).exists() && tree.join(&name).exists() {
-            files::copy(&tree.join(&name), &work.join("saving"))?;
-            files::create_dir(originals.join(&name).parent().unwrap_or(&originals))?;
-            files::rename(&work.join("saving"), &originals.join(&name))?;
+        let in_tree = tree.join(&name);
+        let saved = originals.join(&name);
+        if saved.exists() || !in_tree.exists() {
+            continue;
+        }
+        // The rename keeps an interrupted copy from passing as the original.
+        let partial = work.join("saving");
+        files::copy(&in_tree, &partial)?;
+        files::create_dir(saved.parent().unwrap_or(&originals))?;
+        files::rename(&partial, &saved)?;
+    }
+    Ok(originals)
+}
+
+/// Gives `tree` the files in `wanted`, and removes any other file from [`OUR_FOLDER`], where a
+/// header that has left the checkout could be included in place of the one that has replaced it.
+fn update_tree(tree: &Path, wanted: &Path) -> Result<()> {
+    let our_folder = tree.join(OUR_FOLDER);
+    files::create_dir(&our_folder)?;
+    for name in files::list(&our_folder)? {
+        if !wanted.join(OUR_FOLDER).join(&name).is_file() {
+            files::remove(&our_folder.join(name))?;
         }
     }
-
-    let changed = Scratch::new(work.join("changed"))?;
-    files::copy_tree(&originals, changed.path())?;
-    for patch in patches(ours)? {
-        apply_patch(job, changed.path(), &patch)?;
+    for name in files::list(wanted)? {
+        files::update(&tree.join(&name), &files::read(&wanted.join(&name))?)?;
     }
-    for (folder, theirs) in NEW_FILES {
-        files::copy_tree(&ours.join(folder), &changed.path().join(theirs))?;
-    }
-    add_app_sources(app_sources, &changed.path().join(APP_FOLDER))?;
-    files::remove(&tree.join(APP_FOLDER))?;
-    for name in files::list(changed.path())? {
-        files::update(&tree.join(&name), &files::read(&changed.path().join(&name))?)?;
-    }
-    Ok(tree)
+    Ok(())
 }
 
 /// Copies the application's kernel code to `dir`, with a Makefile. The C files get names of our
@@ -90,23 +132,24 @@ fn add_app_sources(sources: &[PathBuf], dir: &Path) -> Result<()> {
     let mut makefile =
         String::from("ccflags-y := -Wno-missing-prototypes -Wno-missing-declarations\n");
     for (index, source) in sources.iter().enumerate() {
-        let name = source.file_name().unwrap_or_default();
-        if source.extension().is_some_and(|it| it == "c") {
-            let shown = source.display().to_string().replace(['\\', '"', '\n'], "?");
-            let text =
-                [format!("#line 1 \"{shown}\"\n").into_bytes(), files::read(source)?].concat();
-            files::write(&dir.join(format!("app{index}.c")), text)?;
-            makefile += &format!("obj-y += app{index}.o\n");
-        } else {
-            ensure!(
-                source.extension().is_some_and(|it| it == "h"),
-                "{} is not a C file or a header",
-                source.display()
-            );
-            files::copy(source, &dir.join(name))?;
+        match source.extension().and_then(OsStr::to_str) {
+            Some("c") => {
+                files::write(&dir.join(format!("app{index}.c")), with_line_marker(source)?)?;
+                makefile += &format!("obj-y += app{index}.o\n");
+            }
+            Some("h") => files::copy(source, &dir.join(source.file_name().unwrap_or_default()))?,
+            _ => bail!("{} is not a C file or a header", source.display()),
         }
     }
     files::write(&dir.join("Makefile"), makefile)
+}
+
+/// The text of a C file, after a line that makes the compiler's messages name the user's path.
+fn with_line_marker(source: &Path) -> Result<Vec<u8>> {
+    let shown_path = source.display().to_string().replace(['\\', '"', '\n'], "?");
+    let mut text = format!("#line 1 \"{shown_path}\"\n").into_bytes();
+    text.extend(files::read(source)?);
+    Ok(text)
 }
 
 /// The files of Linux that the patches change.
@@ -119,11 +162,67 @@ fn patched_files(ours: &Path) -> Result<BTreeSet<String>> {
     Ok(names)
 }
 
+/// Refuses a tree that is not of the series that the patches are for.
 fn check_version(tree: &Path) -> Result<()> {
     let makefile = files::read_text(&tree.join("Makefile")).unwrap_or_default();
-    let number =
-        |name| makefile.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(" = "));
-    let (major, minor) =
-        number("VERSION").zip(number("PATCHLEVEL")).context("the source is not Linux")?;
+    let variable = |name: &str| {
+        let assignment = format!("{name} = ");
+        let value = makefile.lines().find_map(|line| line.strip_prefix(&assignment));
+        value.context("the source is not Linux")
+    };
+    let major = variable("VERSION")?;
+    let minor = variable("PATCHLEVEL")?;
     require_series("Linux", &format!("{major}.{minor}"), "6.12")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::time::SystemTime;
+
+    use tempfile::TempDir;
+
+    use super::*;
+
+    /// A folder with these files, each of which holds its own name.
+    fn folder_with(names: &[&str]) -> TempDir {
+        let folder = TempDir::new().unwrap();
+        for name in names {
+            files::write(&folder.path().join(name), name).unwrap();
+        }
+        folder
+    }
+
+    #[test]
+    fn our_stale_files_are_removed_and_those_of_linux_stay() {
+        let tree = folder_with(&[
+            "arch/x86/Kbuild",
+            "arch/x86/ukl/app/app0.c",
+            "arch/x86/ukl/wire.h",
+            "include/linux/fs.h",
+        ]);
+        let wanted = folder_with(&["arch/x86/ukl/net/wire.h", "include/linux/ukl.h"]);
+
+        update_tree(tree.path(), wanted.path()).unwrap();
+
+        let expected = [
+            "arch/x86/Kbuild",
+            "arch/x86/ukl/net/wire.h",
+            "include/linux/fs.h",
+            "include/linux/ukl.h",
+        ];
+        assert_eq!(files::list(tree.path()).unwrap(), expected.map(PathBuf::from));
+    }
+
+    #[test]
+    fn a_file_that_is_up_to_date_keeps_its_time() {
+        let name = "arch/x86/ukl/mode.c";
+        let tree = folder_with(&[name]);
+        let path = tree.path().join(name);
+        File::open(&path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+
+        update_tree(tree.path(), folder_with(&[name]).path()).unwrap();
+
+        assert_eq!(path.metadata().unwrap().modified().unwrap(), SystemTime::UNIX_EPOCH);
+    }
 }
