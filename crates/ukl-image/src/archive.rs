@@ -1,7 +1,7 @@
 //! Writing a tree as tar, for a layer, or as cpio, for an initramfs.
 
 use std::collections::HashMap;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use cpio::NewcBuilder;
 use tar::{EntryType, Header};
 
-use crate::{Content, Node, Tree};
+use crate::{Content, Meta, Node, Tree};
 
 const FOLDER: u32 = 0o040_000;
 const FILE: u32 = 0o100_000;
@@ -20,70 +20,89 @@ const CONSOLE: u32 = 0o020_600;
 impl Tree {
     /// The tree as an uncompressed layer.
     pub fn to_tar(&self) -> Result<Vec<u8>> {
-        let (mut archive, mut firsts) = (tar::Builder::new(Vec::new()), HashMap::new());
+        let mut archive = tar::Builder::new(Vec::new());
+        // A file's other names become hard links to its first.
+        let mut first_names = HashMap::new();
         for (path, Node { content, meta }) in self.iter() {
             let path = path.strip_prefix("/")?;
-            let header = |kind, size: usize| {
-                let mut header = Header::new_gnu();
-                header.set_entry_type(kind);
-                header.set_size(size as u64);
-                header.set_mode(meta.mode);
-                header.set_uid(meta.owner.0.into());
-                header.set_gid(meta.owner.1.into());
-                header.set_mtime(meta.time.into());
-                header
-            };
             match content {
                 Content::Folder => {
-                    archive.append_data(&mut header(EntryType::Directory, 0), path, &[][..])
+                    let mut header = tar_header(EntryType::Directory, meta, 0);
+                    archive.append_data(&mut header, path, io::empty())?;
                 }
                 Content::Link(target) => {
-                    archive.append_link(&mut header(EntryType::Symlink, 0), path, target)
+                    let mut header = tar_header(EntryType::Symlink, meta, 0);
+                    archive.append_link(&mut header, path, target)?;
                 }
-                Content::File(data) => match *firsts.entry(Arc::as_ptr(data)).or_insert(path) {
-                    first if first == path => {
-                        let mut header = header(EntryType::Regular, data.len());
-                        archive.append_data(&mut header, path, data.as_slice())
+                Content::File(data) => {
+                    let first_name = *first_names.entry(Arc::as_ptr(data)).or_insert(path);
+                    if first_name == path {
+                        let mut header = tar_header(EntryType::Regular, meta, data.len());
+                        archive.append_data(&mut header, path, data.as_slice())?;
+                    } else {
+                        let mut header = tar_header(EntryType::Link, meta, 0);
+                        archive.append_link(&mut header, path, first_name)?;
                     }
-                    first => archive.append_link(&mut header(EntryType::Link, 0), path, first),
-                },
-            }?;
+                }
+            }
         }
         Ok(archive.into_inner()?)
     }
 
     /// Writes the tree as an initramfs, with the console that init needs.
     pub fn write_cpio(&self, mut out: impl Write) -> Result<()> {
+        // A file's other names share the inode of its first, and have no body.
         let mut inodes = HashMap::new();
         for (number, (path, Node { content, meta })) in (1..).zip(self.iter()) {
-            let (kind, inode, links, data) = match content {
-                Content::Folder => (FOLDER, number, 1, &[][..]),
-                Content::Link(target) => (LINK, number, 1, target.as_os_str().as_bytes()),
-                Content::File(data) => {
-                    // The kernel looks for an earlier link only if the count is above one.
-                    let inode = *inodes.entry(Arc::as_ptr(data)).or_insert(number);
-                    let links = Arc::strong_count(data).min(2) as u32;
-                    (FILE, inode, links, if inode == number { data.as_slice() } else { &[] })
+            let (user, group) = meta.owner;
+            let mut header = cpio_header(path)?.uid(user).gid(group).mtime(meta.time);
+            header = header.ino(number).nlink(1);
+            let mut body: &[u8] = &[];
+            match content {
+                Content::Folder => header = header.mode(FOLDER | meta.mode),
+                Content::Link(target) => {
+                    header = header.mode(LINK | meta.mode);
+                    body = target.as_os_str().as_bytes();
                 }
-            };
-            let size = u32::try_from(data.len());
-            let size = size.with_context(|| format!("{} is over 4 GiB", path.display()))?;
-            let header = entry(path)?.mode(kind | meta.mode).ino(inode).nlink(links);
-            let header = header.uid(meta.owner.0).gid(meta.owner.1).mtime(meta.time);
-            let mut body = header.write(&mut out, size);
-            body.write_all(data)?;
-            body.finish()?;
+                Content::File(data) => {
+                    let inode = *inodes.entry(Arc::as_ptr(data)).or_insert(number);
+                    // The kernel looks for an earlier link only if the count is above one.
+                    let links = Arc::strong_count(data).min(2) as u32;
+                    header = header.mode(FILE | meta.mode).ino(inode).nlink(links);
+                    if inode == number {
+                        body = data;
+                    }
+                }
+            }
+            let size = u32::try_from(body.len())
+                .with_context(|| format!("{} is over 4 GiB", path.display()))?;
+            let mut writer = header.write(&mut out, size);
+            writer.write_all(body)?;
+            writer.finish()?;
         }
 
-        entry("/dev".as_ref())?.mode(FOLDER | 0o755).write(&mut out, 0).finish()?;
-        let console = entry("/dev/console".as_ref())?.mode(CONSOLE).rdev_major(5).rdev_minor(1);
-        console.write(&mut out, 0).finish()?;
+        let dev = cpio_header("/dev".as_ref())?.mode(FOLDER | 0o755);
+        dev.write(&mut out, 0).finish()?;
+        let console = cpio_header("/dev/console".as_ref())?.mode(CONSOLE);
+        console.rdev_major(5).rdev_minor(1).write(&mut out, 0).finish()?;
         Ok(cpio::newc::trailer(&mut out)?.flush()?)
     }
 }
 
-fn entry(path: &Path) -> Result<NewcBuilder> {
-    let name = path.to_str();
-    let name = name.with_context(|| format!("the guest path {} is not UTF-8", path.display()))?;
+fn tar_header(kind: EntryType, meta: &Meta, size: usize) -> Header {
+    let (user, group) = meta.owner;
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_size(size as u64);
+    header.set_mode(meta.mode);
+    header.set_uid(user.into());
+    header.set_gid(group.into());
+    header.set_mtime(meta.time.into());
+    header
+}
+
+fn cpio_header(path: &Path) -> Result<NewcBuilder> {
+    let name =
+        path.to_str().with_context(|| format!("the guest path {} is not UTF-8", path.display()))?;
     Ok(NewcBuilder::new(&format!(".{name}")))
 }

@@ -3,11 +3,11 @@
 use std::ffi::OsStr;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
-use tar::EntryType;
+use tar::{EntryType, Header};
 
 use crate::{Content, Meta, Node, Tree};
 
@@ -16,6 +16,8 @@ const OPAQUE: &[u8] = b".wh..wh..opq";
 
 /// What each entry costs besides its content, as its header does in an archive.
 const ENTRY_COST: u64 = 512;
+
+const DAMAGED: &str = "it is truncated, or not a tar archive";
 
 /// The unpacked bytes that the layers of one image may still take.
 #[derive(Clone, Copy, Debug)]
@@ -46,8 +48,15 @@ impl Default for Budget {
     }
 }
 
-enum Change {
-    Add(Node),
+/// What a layer puts at a path.
+struct Addition {
+    path: PathBuf,
+    what: Added,
+}
+
+enum Added {
+    Node(Node),
+    /// Another name for the file at this path.
     HardLink(PathBuf),
 }
 
@@ -55,34 +64,33 @@ impl Tree {
     /// Applies a layer, which may be compressed with gzip or zstd. Returns the SHA-256 of the
     /// plain archive. Device nodes and pipes are left out.
     pub fn apply(&mut self, layer: impl Read, budget: &mut Budget) -> Result<String> {
+        // Reading one byte more than there is room for shows that the layer is too big.
         let room = budget.limit.saturating_sub(budget.spent);
-        let mut plain = Hashed(decompress(layer)?.take(room + 1), Sha256::new());
-        let changes = self.read_changes(&mut plain, budget);
-        let drained = changes.is_ok().then(|| io::copy(&mut plain, &mut io::sink()));
-        if plain.0.limit() == 0 {
+        let mut plain = Hashed { reader: decompress(layer)?.take(room + 1), hash: Sha256::new() };
+        let additions = self.read_layer(&mut plain, budget);
+        // Such a layer looks truncated too, so its size is reported first.
+        if plain.reader.limit() == 0 {
             budget.spend(u64::MAX)?;
         }
-        drained.transpose()?;
 
-        for (path, change) in changes? {
-            let node = match change {
-                Change::Add(node) => Some(node),
-                Change::HardLink(target) => self.get(&self.place(&target)?).cloned(),
+        for Addition { path, what } in additions? {
+            let node = match what {
+                Added::Node(node) => node,
+                Added::HardLink(target) => {
+                    let node = self.get(&self.place(&target)?).cloned();
+                    node.with_context(|| format!("{} links to nothing", path.display()))?
+                }
             };
-            let node = node.with_context(|| format!("{} links to nothing", path.display()))?;
             self.insert(&path, node)?;
         }
-        Ok(format!("{:x}", plain.1.finalize()))
+        Ok(format!("{:x}", plain.hash.finalize()))
     }
 
-    /// Whiteouts hide only what earlier layers made, so they act at once and all else waits.
-    fn read_changes(
-        &mut self,
-        plain: impl Read,
-        budget: &mut Budget,
-    ) -> Result<Vec<(PathBuf, Change)>> {
-        const DAMAGED: &str = "it is truncated, or not a tar archive";
-        let (mut archive, mut changes) = (tar::Archive::new(plain), Vec::new());
+    /// Reads a layer to its end. Whiteouts hide only what earlier layers made, so they act at
+    /// once, and the additions are returned for afterwards.
+    fn read_layer(&mut self, plain: impl Read, budget: &mut Budget) -> Result<Vec<Addition>> {
+        let mut archive = tar::Archive::new(plain);
+        let mut additions = Vec::new();
         for entry in archive.entries()? {
             let mut entry = entry.context(DAMAGED)?;
             let path = entry.path()?.into_owned();
@@ -93,38 +101,48 @@ impl Tree {
             let name = path.file_name().unwrap_or_default().as_bytes();
             if name == OPAQUE {
                 self.empty(&self.resolve(&path.with_file_name(""))?);
-                continue;
             } else if let Some(hidden) = name.strip_prefix(WHITEOUT) {
-                ensure!(!matches!(hidden, b"" | b"." | b".."), "{} hides nothing", path.display());
-                self.remove(&path.with_file_name(OsStr::from_bytes(hidden)))?;
-                continue;
+                self.white_out(&path, hidden)?;
+            } else if let Some(what) = read_entry(&mut entry)? {
+                additions.push(Addition { path, what });
             }
-
-            let header = entry.header();
-            let small = |field: io::Result<u64>| field.ok().and_then(|it| it.try_into().ok());
-            let meta = Meta {
-                mode: header.mode().unwrap_or(0o644) & 0o7777,
-                owner: (small(header.uid()).unwrap_or(0), small(header.gid()).unwrap_or(0)),
-                time: small(header.mtime()).unwrap_or(0),
-            };
-            let content = match (header.entry_type(), entry.link_name()?) {
-                (EntryType::Directory, _) => Content::Folder,
-                (EntryType::Symlink, Some(target)) => Content::Link(target.into()),
-                (EntryType::Link, Some(target)) => {
-                    changes.push((path, Change::HardLink(target.into())));
-                    continue;
-                }
-                (EntryType::Symlink | EntryType::Link, None) => bail!("a link has no target"),
-                (EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse, _) => {
-                    let mut data = vec![0; entry.size() as usize];
-                    entry.read_exact(&mut data).context(DAMAGED)?;
-                    Content::File(data.into())
-                }
-                _ => continue,
-            };
-            changes.push((path, Change::Add(Node { content, meta })));
         }
-        Ok(changes)
+        // The digest covers the padding after the last entry too.
+        io::copy(&mut archive.into_inner(), &mut io::sink())?;
+        Ok(additions)
+    }
+
+    /// Removes the file named `hidden` from the folder of `whiteout`.
+    fn white_out(&mut self, whiteout: &Path, hidden: &[u8]) -> Result<()> {
+        ensure!(!matches!(hidden, b"" | b"." | b".."), "{} hides nothing", whiteout.display());
+        self.remove(&whiteout.with_file_name(OsStr::from_bytes(hidden)))
+    }
+}
+
+/// What an entry adds, unless it is of a kind that is left out.
+fn read_entry(entry: &mut tar::Entry<impl Read>) -> Result<Option<Added>> {
+    let meta = read_meta(entry.header());
+    let content = match (entry.header().entry_type(), entry.link_name()?) {
+        (EntryType::Directory, _) => Content::Folder,
+        (EntryType::Symlink, Some(target)) => Content::Link(target.into()),
+        (EntryType::Link, Some(target)) => return Ok(Some(Added::HardLink(target.into()))),
+        (EntryType::Symlink | EntryType::Link, None) => bail!("a link has no target"),
+        (EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse, _) => {
+            let mut data = vec![0; entry.size() as usize];
+            entry.read_exact(&mut data).context(DAMAGED)?;
+            Content::File(data.into())
+        }
+        _ => return Ok(None),
+    };
+    Ok(Some(Added::Node(Node { content, meta })))
+}
+
+fn read_meta(header: &Header) -> Meta {
+    let or_zero = |field: io::Result<u64>| u32::try_from(field.unwrap_or(0)).unwrap_or(0);
+    Meta {
+        mode: header.mode().unwrap_or(0o644) & 0o7777,
+        owner: (or_zero(header.uid()), or_zero(header.gid())),
+        time: or_zero(header.mtime()),
     }
 }
 
@@ -137,10 +155,16 @@ fn decompress<'a>(layer: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
     })
 }
 
-struct Hashed<R>(R, Sha256);
+/// A reader that hashes all that passes through it.
+struct Hashed<R> {
+    reader: R,
+    hash: Sha256,
+}
 
 impl<R: Read> Read for Hashed<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|&count| self.1.update(&buffer[..count]))
+        let count = self.reader.read(buffer)?;
+        self.hash.update(&buffer[..count]);
+        Ok(count)
     }
 }

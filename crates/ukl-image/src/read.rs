@@ -2,12 +2,13 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use oci_spec::image::{
     ANNOTATION_REF_NAME, Arch, Descriptor, ImageConfiguration, ImageIndex, ImageManifest, Os,
+    Platform,
 };
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -28,16 +29,36 @@ pub struct Image {
 
 /// Whether `path` is a layout, or an archive that may hold an image.
 pub fn is_image(path: &Path) -> bool {
+    if path.join("oci-layout").exists() {
+        return true;
+    }
     let mut start = Vec::new();
-    let _ = File::open(path).map(|file| file.take(512).read_to_end(&mut start));
-    path.join("oci-layout").exists()
-        || start.starts_with(&[0x1f, 0x8b])
-        || start.get(257..262) == Some(b"ustar")
+    if let Ok(file) = File::open(path) {
+        // What cannot be read is not an image.
+        let _ = file.take(512).read_to_end(&mut start);
+    }
+    let is_gzip = start.starts_with(&[0x1f, 0x8b]);
+    let is_tar = start.get(257..262) == Some(b"ustar");
+    is_gzip || is_tar
 }
 
+/// Where an image's own files are.
 enum Store<'a> {
     Folder(&'a Path),
     Archive(Tree),
+}
+
+/// A file in a [`Store`].
+struct Blob {
+    name: String,
+    /// The SHA-256 that it must have, if that is known.
+    digest: Option<String>,
+}
+
+/// The files that one image is made of.
+struct Parts {
+    config: Blob,
+    layers: Vec<Blob>,
 }
 
 /// An entry of the `manifest.json` that `docker save` writes.
@@ -49,113 +70,153 @@ struct Saved {
     layers: Vec<String>,
 }
 
-/// A file in a [`Store`], and the SHA-256 that it must have if that is known.
-struct Blob(String, Option<String>);
-
 impl Image {
     /// Reads the image at `path`, and checks every digest. `tag` chooses among several.
     pub fn open(path: &Path, tag: Option<&str>) -> Result<Self> {
-        let store = if path.is_dir() {
-            Store::Folder(path)
-        } else {
-            let (file, mut tree) = (File::open(path)?, Tree::default());
-            Budget::default().spend(file.metadata()?.len())?;
-            tree.apply(file, &mut Budget::default())?;
-            Store::Archive(tree)
-        };
-        let (config, layers) = match store.read(&Blob("manifest.json".into(), None)) {
-            Ok(listing) => from_docker(&listing, tag)?,
-            Err(_) => store.oci(tag)?,
+        let store = Store::open(path)?;
+        let Parts { config, layers } = match store.read(&Blob::named("manifest.json")) {
+            Ok(listing) => docker_parts(&listing, tag)?,
+            Err(_) => store.oci_parts(tag)?,
         };
 
         let config: ImageConfiguration = store.json(&config)?;
-        let (os, machine) = (config.os(), config.architecture());
-        ensure!(is_ours(os, machine), "it is built for {os}/{machine}, not for linux/amd64");
+        let machine = config.architecture();
+        ensure!(is_ours(config.os(), machine), foreign(config.os(), machine));
         let digests = config.rootfs().diff_ids();
         ensure!(digests.len() == layers.len(), "its manifest and its configuration disagree");
 
-        let (mut tree, mut budget) = (Tree::default(), Budget::default());
+        let mut tree = Tree::default();
+        let mut budget = Budget::default();
         for (layer, digest) in layers.iter().zip(digests) {
-            let found = tree.apply(store.read(layer)?.as_slice(), &mut budget);
-            let found = found.with_context(|| format!("cannot use the layer {}", layer.0))?;
-            ensure!(*digest == format!("sha256:{found}"), mismatch(layer));
+            let found = tree
+                .apply(store.read(layer)?.as_slice(), &mut budget)
+                .with_context(|| format!("cannot use the layer {}", layer.name))?;
+            ensure!(*digest == format!("sha256:{found}"), layer.mismatch());
         }
         Ok(Self { tree, config: config.config().clone().unwrap_or_default() })
     }
 }
 
-fn from_docker(listing: &[u8], tag: Option<&str>) -> Result<(Blob, Vec<Blob>)> {
-    let all: Vec<Saved> = serde_json::from_slice(listing).context("manifest.json is damaged")?;
-    let saved = choose(all, tag, |it| it.repo_tags.clone().unwrap_or_default())?;
+fn docker_parts(listing: &[u8], tag: Option<&str>) -> Result<Parts> {
+    let images: Vec<Saved> = serde_json::from_slice(listing).context("manifest.json is damaged")?;
+    let saved = choose(images, tag, |saved| saved.repo_tags.clone().unwrap_or_default())?;
     // The configuration is named after its digest.
-    let stem = Path::new(&saved.config).file_stem().and_then(|it| it.to_str());
-    let digest = stem.filter(|it| it.len() == 64).map(Into::into);
-    Ok((Blob(saved.config, digest), saved.layers.into_iter().map(|it| Blob(it, None)).collect()))
+    let stem = Path::new(&saved.config).file_stem().and_then(|stem| stem.to_str());
+    let digest = stem.filter(|stem| stem.len() == 64).map(Into::into);
+    Ok(Parts {
+        config: Blob { name: saved.config, digest },
+        layers: saved.layers.iter().map(|name| Blob::named(name)).collect(),
+    })
 }
 
-impl Store<'_> {
-    fn oci(&self, mut tag: Option<&str>) -> Result<(Blob, Vec<Blob>)> {
-        let mut next = Blob("index.json".into(), None);
+impl<'a> Store<'a> {
+    fn open(path: &'a Path) -> Result<Self> {
+        if path.is_dir() {
+            return Ok(Self::Folder(path));
+        }
+        let file = File::open(path)?;
+        Budget::default().spend(file.metadata()?.len())?;
+        let mut tree = Tree::default();
+        tree.apply(file, &mut Budget::default())?;
+        Ok(Self::Archive(tree))
+    }
+
+    /// Follows indexes until one leads to a manifest. Only the outermost has tags.
+    fn oci_parts(&self, mut tag: Option<&str>) -> Result<Parts> {
+        let mut next = Blob::named("index.json");
         for _ in 0..MAX_NESTING {
-            if self.json::<serde_json::Value>(&next)?.get("manifests").is_none() {
+            let is_index = self.json::<serde_json::Value>(&next)?.get("manifests").is_some();
+            if !is_index {
                 let manifest: ImageManifest = self.json(&next)?;
-                return Ok((blob(manifest.config()), manifest.layers().iter().map(blob).collect()));
+                let layers = manifest.layers().iter().map(Blob::of).collect();
+                return Ok(Parts { config: Blob::of(manifest.config()), layers });
             }
-            let mut all = self.json::<ImageIndex>(&next)?.manifests().clone();
-            let other = all.iter().find_map(|it| it.platform().clone());
-            all.retain(|it| it.platform().iter().all(|it| is_ours(it.os(), it.architecture())));
-            if let (true, Some(it)) = (all.is_empty(), other) {
-                bail!("it is built for {}/{}, not for linux/amd64", it.os(), it.architecture());
-            }
-            let name =
-                |it: &Descriptor| it.annotations().as_ref()?.get(ANNOTATION_REF_NAME).cloned();
-            next = blob(&choose(all, tag.take(), |it| name(it).into_iter().collect())?);
+            next = Blob::of(&choose_in_index(&self.json(&next)?, tag.take())?);
         }
         bail!("its indexes are nested too deeply")
     }
 
-    fn read(&self, blob @ Blob(name, digest): &Blob) -> Result<Arc<Vec<u8>>> {
-        let missing = || format!("it has no {name}");
+    fn read(&self, blob: &Blob) -> Result<Arc<Vec<u8>>> {
+        let missing = || format!("it has no {}", blob.name);
         let data = match self {
-            Self::Archive(tree) => tree.read(name.as_ref()).with_context(missing)?.clone(),
+            Self::Archive(tree) => tree.read(blob.name.as_ref()).with_context(missing)?.clone(),
             Self::Folder(folder) => {
-                let path = folder.join(name).canonicalize().ok();
-                let inside =
-                    |path: &_| folder.canonicalize().is_ok_and(|it| Path::starts_with(path, it));
-                let path = path.filter(|it| it.is_file() && inside(it)).with_context(missing)?;
+                let path = file_inside(folder, &blob.name).with_context(missing)?;
                 Budget::default().spend(path.metadata()?.len())?;
                 files::read(&path)?.into()
             }
         };
-        ensure!(digest.as_ref().is_none_or(|digest| *digest == sha256(&data)), mismatch(blob));
+        if let Some(digest) = &blob.digest {
+            ensure!(*digest == sha256(&data), blob.mismatch());
+        }
         Ok(data)
     }
 
     fn json<T: DeserializeOwned>(&self, blob: &Blob) -> Result<T> {
-        serde_json::from_slice(&self.read(blob)?).with_context(|| format!("{} is damaged", blob.0))
+        let data = self.read(blob)?;
+        serde_json::from_slice(&data).with_context(|| format!("{} is damaged", blob.name))
     }
 }
 
-fn blob(descriptor: &Descriptor) -> Blob {
-    let (algorithm, digest) = (descriptor.digest().algorithm(), descriptor.digest().digest());
-    Blob(format!("blobs/{algorithm}/{digest}"), Some(digest.to_owned()))
+impl Blob {
+    fn named(name: &str) -> Self {
+        Self { name: name.to_owned(), digest: None }
+    }
+
+    fn of(descriptor: &Descriptor) -> Self {
+        let algorithm = descriptor.digest().algorithm();
+        let digest = descriptor.digest().digest();
+        Self { name: format!("blobs/{algorithm}/{digest}"), digest: Some(digest.to_owned()) }
+    }
+
+    fn mismatch(&self) -> String {
+        format!("{} does not match its SHA-256 digest", self.name)
+    }
 }
 
-fn choose<T>(mut all: Vec<T>, tag: Option<&str>, tags: impl Fn(&T) -> Vec<String>) -> Result<T> {
-    let names = all.iter().flat_map(&tags).collect::<Vec<_>>().join(", ");
+/// The real path of the file `name`, unless its name or a link leads out of `folder`.
+fn file_inside(folder: &Path, name: &str) -> Option<PathBuf> {
+    let folder = folder.canonicalize().ok()?;
+    let path = folder.join(name).canonicalize().ok()?;
+    if path.is_file() && path.starts_with(folder) { Some(path) } else { None }
+}
+
+/// The one entry of `index` that is for our platform, and has `tag` if one is given.
+fn choose_in_index(index: &ImageIndex, tag: Option<&str>) -> Result<Descriptor> {
+    let suits = |platform: &Platform| is_ours(platform.os(), platform.architecture());
+    let mut entries = index.manifests().clone();
+    entries.retain(|entry| entry.platform().as_ref().is_none_or(suits));
+    if entries.is_empty()
+        && let Some(other) = index.manifests().iter().find_map(|entry| entry.platform().as_ref())
+    {
+        bail!(foreign(other.os(), other.architecture()));
+    }
+    choose(entries, tag, |entry| {
+        let name = entry.annotations().as_ref().and_then(|notes| notes.get(ANNOTATION_REF_NAME));
+        name.into_iter().cloned().collect()
+    })
+}
+
+/// The only one of `images`, or the only one with `tag`.
+fn choose<T>(
+    mut images: Vec<T>,
+    tag: Option<&str>,
+    tags_of: impl Fn(&T) -> Vec<String>,
+) -> Result<T> {
+    let names = images.iter().flat_map(&tags_of).collect::<Vec<_>>().join(", ");
     if let Some(tag) = tag {
-        let is_it = |name: &String| name == tag || name.ends_with(&format!(":{tag}"));
-        all.retain(|it| tags(it).iter().any(is_it));
-        ensure!(!all.is_empty(), "it has no tag `{tag}`; it has: {names}");
+        let matches = |name: &String| name == tag || name.ends_with(&format!(":{tag}"));
+        images.retain(|image| tags_of(image).iter().any(matches));
+        ensure!(!images.is_empty(), "it has no tag `{tag}`; it has: {names}");
     }
-    ensure!(all.len() < 2, "it holds several images; choose one with --tag: {names}");
-    all.pop().context("it holds no image")
+    ensure!(images.len() < 2, "it holds several images; choose one with --tag: {names}");
+    images.pop().context("it holds no image")
 }
 
 fn is_ours(os: &Os, machine: &Arch) -> bool {
-    (os, machine) == (&Os::Linux, &Arch::Amd64)
+    *os == Os::Linux && *machine == Arch::Amd64
 }
 
-fn mismatch(blob: &Blob) -> String {
-    format!("{} does not match its SHA-256 digest", blob.0)
+fn foreign(os: &Os, machine: &Arch) -> String {
+    format!("it is built for {os}/{machine}, not for linux/amd64")
 }

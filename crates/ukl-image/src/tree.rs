@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -13,6 +13,9 @@ use ukl_host::files;
 /// Linux's own limits.
 const MAX_LINKS: usize = 40;
 const MAX_PATH: usize = 4095;
+
+/// How deep a copy of a folder of the host's may go.
+const MAX_DEPTH: usize = 64;
 
 /// A tree of files. Each path in it is absolute, and leads through folders only.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -69,20 +72,23 @@ impl Tree {
 
     /// Where `path` leads once every link is followed. It need not exist.
     pub fn resolve(&self, path: &Path) -> Result<PathBuf> {
-        let parts = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-        let (mut real, mut rest, mut links) = (PathBuf::from("/"), parts(path), 0);
-        while let Some(part) = rest.pop() {
-            match Path::new(&part).components().next() {
-                Some(Component::ParentDir) => drop(real.pop()),
-                Some(Component::CurDir) => {}
-                _ => real.push(part),
+        let parts_last_first =
+            |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+        let mut real = PathBuf::from("/");
+        let mut remaining = parts_last_first(path);
+        let mut links = 0;
+        while let Some(part) = remaining.pop() {
+            if part == ".." {
+                real.pop();
+            } else if part != "." {
+                real.push(part);
             }
             ensure!(real.as_os_str().len() <= MAX_PATH, "a path is over {MAX_PATH} bytes long");
-            if let Some(Content::Link(target)) = self.0.get(&real).map(|it| &it.content) {
+            if let Some(Content::Link(target)) = self.0.get(&real).map(|node| &node.content) {
                 links += 1;
                 ensure!(links <= MAX_LINKS, "the links in {} form a loop", path.display());
                 real.pop();
-                rest.extend(parts(target));
+                remaining.extend(parts_last_first(target));
             }
         }
         Ok(real)
@@ -116,18 +122,28 @@ impl Tree {
             ensure!(node.content == Content::Folder, "the root must be a folder");
             return Ok(());
         }
-        let above = place.ancestors().skip(1).filter(|it| it.parent().is_some());
-        let missing: Vec<_> = above.clone().take_while(|it| !self.0.contains_key(*it)).collect();
-        if let Some(nearest) = above.clone().nth(missing.len()) {
-            ensure!(self.0[nearest].content == Content::Folder, clash(nearest));
-        }
-        for folder in missing {
-            self.0.insert(folder.to_owned(), Node::new(Content::Folder, 0o755));
-        }
+        self.make_folders_above(&place)?;
         if node.content != Content::Folder {
             self.empty(&place);
         }
         self.0.insert(place, node);
+        Ok(())
+    }
+
+    /// Makes the missing folders that lead to `place`, or none if a file is in their way.
+    fn make_folders_above(&mut self, place: &Path) -> Result<()> {
+        let mut missing = Vec::new();
+        // The root has no node.
+        for folder in place.ancestors().skip(1).filter(|folder| folder.parent().is_some()) {
+            if let Some(nearest) = self.0.get(folder) {
+                ensure!(nearest.content == Content::Folder, clash(folder));
+                break;
+            }
+            missing.push(folder);
+        }
+        for folder in missing {
+            self.0.insert(folder.to_owned(), Node::new(Content::Folder, 0o755));
+        }
         Ok(())
     }
 
@@ -141,8 +157,9 @@ impl Tree {
 
     /// Removes all that is below `place`.
     pub(crate) fn empty(&mut self, place: &Path) {
-        let from = self.0.range(place.to_owned()..).map(|(path, _)| path);
-        let below = from.take_while(|path| path.starts_with(place)).filter(|path| *path != place);
+        // Paths sort part by part, so all that is below a folder comes straight after it.
+        let later = self.0.range(place.to_owned()..).map(|(path, _)| path);
+        let below = later.take_while(|path| path.starts_with(place)).filter(|path| *path != place);
         for path in below.cloned().collect::<Vec<_>>() {
             self.0.remove(&path);
         }
@@ -152,13 +169,16 @@ impl Tree {
     pub fn add(&mut self, host: &Path, guest: &Path) -> Result<()> {
         let shown = host.display();
         ensure!(
-            guest.iter().count() < 64,
+            guest.iter().count() < MAX_DEPTH,
             "{shown} is nested too deeply; does a link form a loop?"
         );
         let stat = fs::metadata(host).with_context(|| format!("cannot read {shown}"))?;
         ensure!(stat.is_file() || stat.is_dir(), "{shown} is not a file or a folder");
-        let old = self.0.get(&self.resolve(guest)?).map(|it| it.content == Content::Folder);
-        ensure!(old.is_none_or(|was_folder| was_folder == stat.is_dir()), clash(guest));
+        let real = self.resolve(guest)?;
+        if let Some(old) = self.0.get(&real) {
+            let was_folder = old.content == Content::Folder;
+            ensure!(was_folder == stat.is_dir(), clash(guest));
+        }
 
         let time = stat.mtime().try_into().unwrap_or(0);
         let meta = Meta { mode: stat.mode() & 0o777, owner: (0, 0), time };
@@ -166,8 +186,8 @@ impl Tree {
             let content = Content::File(files::read(host)?.into());
             return self.insert(guest, Node { content, meta });
         }
-        if old.is_none() {
-            self.insert(&self.resolve(guest)?, Node { content: Content::Folder, meta })?;
+        if !self.0.contains_key(&real) {
+            self.insert(&real, Node { content: Content::Folder, meta })?;
         }
         for entry in fs::read_dir(host).with_context(|| format!("cannot read {shown}"))? {
             let name = entry?.file_name();

@@ -28,12 +28,14 @@ pub struct Process {
 
 /// Makes `folder` a layout with one image, whose tag is `latest`.
 pub fn write_layout(folder: &Path, tree: &Tree, process: &Process) -> Result<()> {
+    // Writes a blob, and returns its descriptor.
     let store = |kind: MediaType, data: &[u8]| -> Result<Value> {
         let digest = sha256(data);
         files::write(&folder.join("blobs/sha256").join(&digest), data)?;
         Ok(json!({ "mediaType": kind, "digest": format!("sha256:{digest}"), "size": data.len() }))
     };
-    let (plain, mut packed) = (tree.to_tar()?, GzEncoder::new(Vec::new(), Compression::fast()));
+    let plain = tree.to_tar()?;
+    let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
     packed.write_all(&plain)?;
 
     let ports: BTreeMap<_, _> = process.ports.iter().map(|port| (port, json!({}))).collect();
@@ -55,10 +57,10 @@ pub fn write_layout(folder: &Path, tree: &Tree, process: &Process) -> Result<()>
         "layers": [store(MediaType::ImageLayerGzip, &packed.finish()?)?],
         "annotations": process.annotations,
     });
-    let mut manifest = store(MediaType::ImageManifest, manifest.to_string().as_bytes())?;
-    manifest["annotations"] = json!({ ANNOTATION_REF_NAME: "latest" });
+    let mut descriptor = store(MediaType::ImageManifest, manifest.to_string().as_bytes())?;
+    descriptor["annotations"] = json!({ ANNOTATION_REF_NAME: "latest" });
 
-    let index = json!({ "schemaVersion": 2, "manifests": [manifest] });
+    let index = json!({ "schemaVersion": 2, "manifests": [descriptor] });
     files::write(&folder.join("index.json"), index.to_string())?;
     files::write(&folder.join("oci-layout"), r#"{"imageLayoutVersion":"1.0.0"}"#)
 }

@@ -2,19 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tar::EntryType::{self, Directory, Link, Regular, Symlink};
-use ukl_image::{Budget, Content, Image, Node, Process, Tree, write_layout};
+use ukl_image::{Budget, Content, Image, Process, Tree, write_layout};
 
-/// An archive with these names as they are, which the tar crate would refuse to write.
+/// An archive with these names as they are, which the tar crate would refuse to write. Each entry
+/// is a kind, a name, and a file's content or a link's target.
 fn layer(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
     let mut archive = tar::Builder::new(Vec::new());
     for &(kind, name, text) in entries {
         let mut header = tar::Header::new_gnu();
-        let (content, target) = if kind == Regular { (text, "") } else { ("", text) };
+        let content = if kind == Regular { text } else { "" };
+        let target = if kind == Regular { "" } else { text };
         header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
         header.as_old_mut().linkname[..target.len()].copy_from_slice(target.as_bytes());
         header.set_entry_type(kind);
@@ -34,13 +35,13 @@ fn stack(layers: &[&[(EntryType, &str, &str)]]) -> anyhow::Result<Tree> {
 }
 
 fn files(tree: &Tree) -> BTreeMap<String, String> {
-    let file = |(path, node): (&Path, &Node)| match &node.content {
-        Content::File(data) => {
-            Some((path.display().to_string(), String::from_utf8_lossy(data).into()))
+    let mut files = BTreeMap::new();
+    for (path, node) in tree.iter() {
+        if let Content::File(data) = &node.content {
+            files.insert(path.display().to_string(), String::from_utf8_lossy(data).into());
         }
-        _ => None,
-    };
-    tree.iter().filter_map(file).collect()
+    }
+    files
 }
 
 #[test]
@@ -100,7 +101,8 @@ fn a_layout_is_read_back_and_each_blob_is_checked() {
     write_layout(folder.path(), &tree, &process).unwrap();
     let open = |tag| Image::open(folder.path(), tag);
     let image = open(Some("latest")).unwrap();
-    assert_eq!((image.tree, image.config.entrypoint()), (tree, &Some(process.entrypoint)));
+    assert_eq!(image.tree, tree);
+    assert_eq!(image.config.entrypoint(), &Some(process.entrypoint));
     assert!(open(Some("old")).unwrap_err().to_string().contains("it has: latest"));
 
     for blob in fs::read_dir(folder.path().join("blobs/sha256")).unwrap() {
@@ -125,13 +127,15 @@ proptest! {
         layers in prop::collection::vec(
             prop::collection::vec(r"([ab]/){0,3}([xy]|\.wh\.[abxy]|\.wh\.\.wh\.\.opq)", 0..8), 1..5)
     ) {
-        let (mut tree, mut model) = (Tree::default(), BTreeMap::<String, String>::new());
+        let mut tree = Tree::default();
+        let mut model = BTreeMap::<String, String>::new();
         for (number, names) in layers.iter().enumerate() {
             let text = number.to_string();
             let entries: Vec<_> = names.iter().map(|name| (Regular, &**name, &*text)).collect();
             tree.apply(layer(&entries).as_slice(), &mut Budget::default()).unwrap();
 
-            let (hiding, adding): (Vec<_>, Vec<_>) = names.iter().partition(|it| it.contains(".wh."));
+            let (hiding, adding): (Vec<_>, Vec<_>) =
+                names.iter().partition(|name| name.contains(".wh."));
             for name in hiding {
                 let hidden = format!("/{}", name.replace(".wh..wh..opq", "").replace(".wh.", ""));
                 model.retain(|path, _| !path.starts_with(&hidden));
@@ -148,12 +152,13 @@ proptest! {
             r"/?([ab]/){0,2}(\.wh\.)?[ab]",
             r"/?(([ab]|\.\.)/){0,2}([ab]|\.\.)",
         ), 0..6),
-        damage in any::<(prop::sample::Index, u8)>(),
+        damaged_place in any::<prop::sample::Index>(),
+        damaged_byte in any::<u8>(),
     ) {
         let entries: Vec<_> = entries.iter().map(|(kind, name, to)| (*kind, &**name, &**to)).collect();
         let whole = layer(&entries);
         let mut damaged = whole.clone();
-        *damage.0.get_mut(&mut damaged) = damage.1;
+        *damaged_place.get_mut(&mut damaged) = damaged_byte;
 
         for bytes in [whole, damaged] {
             let mut tree = Tree::default();
