@@ -12,7 +12,8 @@ mod tree;
 mod write;
 
 pub use layer::Budget;
-pub use programs::{FileCopy, program_files};
+pub use libraries::FileCopy;
+pub use programs::program_files;
 pub use read::{Image, is_image};
 pub use tree::{Content, Meta, Node, Tree};
 pub use write::{Process, write_layout};

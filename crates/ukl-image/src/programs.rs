@@ -6,16 +6,7 @@ use anyhow::{Context, Result};
 use ukl_elf::scan;
 use ukl_host::{files, tools};
 
-use crate::libraries::{Host, Resolver};
-
-/// A file or folder of the host's, and its place in a guest.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FileCopy {
-    /// Its path on the host.
-    pub host: PathBuf,
-    /// Its path in the guest.
-    pub guest: PathBuf,
-}
+use crate::libraries::{FileCopy, Host, Resolver};
 
 impl From<FileCopy> for (PathBuf, PathBuf) {
     fn from(file: FileCopy) -> Self {
@@ -26,16 +17,16 @@ impl From<FileCopy> for (PathBuf, PathBuf) {
 /// A program's loader and libraries, and last the program. One that is named without a path goes
 /// to `/usr/bin`.
 pub fn program_files(name: &str) -> Result<Vec<FileCopy>> {
-    let program =
-        tools::find(name).with_context(|| format!("this host has no program `{name}`"))?;
-    let data = files::read(&program)?;
+    let host = tools::find(name).with_context(|| format!("this host has no program `{name}`"))?;
+    let guest = Path::new("/usr/bin").join(name);
+    let data = files::read(&host)?;
+
     let mut resolver = Resolver::new(&Host);
     // A script has no libraries.
     if scan::executable(&data).is_ok() {
-        resolver.add_needs_of(&program.canonicalize()?, &data)?;
+        // On the host, the loader looks for libraries from where the program's links lead.
+        let real = FileCopy { host: host.canonicalize()?, guest: guest.clone() };
+        resolver.add_needs_of_copy(&real, &data)?;
     }
-    let mut copies: Vec<_> =
-        resolver.found().map(|(guest, host)| FileCopy { host, guest }).collect();
-    copies.push(FileCopy { host: program, guest: Path::new("/usr/bin").join(name) });
-    Ok(copies)
+    Ok(resolver.found().chain([FileCopy { host, guest }]).collect())
 }

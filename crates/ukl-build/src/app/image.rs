@@ -68,7 +68,7 @@ fn unpack(Image { mut tree, config }: Image, choices: &Choices, out: &Path) -> R
         .extend(run.env.get("LD_LIBRARY_PATH").into_iter().flat_map(std::env::split_paths));
     resolver.add_needs_of(&path, &data)?;
     let mut libraries =
-        resolver.found().map(|(_, it)| tree.resolve(&it)).collect::<Result<Vec<_>>>()?;
+        resolver.found().map(|file| tree.resolve(&file.host)).collect::<Result<Vec<_>>>()?;
     if linkage != Linkage::Static {
         // It may load any of the others by name.
         libraries.extend(tree.iter().filter_map(|(path, node)| match &node.content {

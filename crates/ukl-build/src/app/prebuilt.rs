@@ -67,7 +67,7 @@ impl Prebuilt {
                 resolver.add(&library)?;
             }
         }
-        let libraries = resolver.found().map(|(guest, host)| program(&guest, host));
+        let libraries = resolver.found().map(|file| program(&file.guest, file.host));
         let libraries = libraries.collect::<Result<_>>()?;
         Ok(Self { program: program(&guest, path.into())?, libraries, ..Self::default() })
     }

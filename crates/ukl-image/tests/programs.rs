@@ -1,0 +1,97 @@
+//! Programs of the host's, and the libraries that a guest gets with them.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+use ukl_host::{files, tools};
+use ukl_image::{FileCopy, program_files};
+
+/// Compiles `code` to `output`, in `folder`.
+fn gcc(folder: &Path, code: &str, output: &str, flags: &[&str]) -> PathBuf {
+    files::write(&folder.join("code.c"), code).unwrap();
+    let output = folder.join(output);
+    files::create_dir(output.parent().unwrap()).unwrap();
+    let mut gcc = Command::new("gcc");
+    gcc.args(["code.c", "-o"]).arg(&output).args(flags).current_dir(folder);
+    assert!(gcc.status().unwrap().success());
+    output
+}
+
+/// A folder with `app/bin/program`, which finds `app/lib/libown.so` from its own place.
+fn program_with_own_library() -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    gcc(folder.path(), "int own(void) { return 0; }", "app/lib/libown.so", &["-shared", "-fPIC"]);
+    let code = "int own(void); int main(void) { return own(); }";
+    let flags = ["-Lapp/lib", "-lown", "-Wl,-rpath,$ORIGIN/../lib"];
+    gcc(folder.path(), code, "app/bin/program", &flags);
+    folder
+}
+
+fn files_of(program: &Path) -> anyhow::Result<Vec<FileCopy>> {
+    program_files(program.to_str().unwrap())
+}
+
+/// The loader and the libraries that the host's own loader finds for `program`.
+fn ldd(program: &Path) -> Vec<PathBuf> {
+    let listing = Command::new("ldd").arg(program).env_remove("LD_LIBRARY_PATH").output().unwrap();
+    let listing = String::from_utf8(listing.stdout).unwrap();
+    listing.split_whitespace().filter(|word| word.starts_with('/')).map(Into::into).collect()
+}
+
+#[test]
+fn a_guest_gets_every_library_that_ldd_lists() {
+    for name in ["sh", "cat", "curl", "gdb", "perf", "strace", "qemu-system-x86_64"] {
+        let Some(host) = tools::find(name) else { continue };
+        let mut copies = program_files(name).unwrap();
+        let guest = Path::new("/usr/bin").join(name);
+        assert_eq!(copies.pop(), Some(FileCopy { host: host.clone(), guest }));
+
+        for library in ldd(&host) {
+            let real = library.canonicalize().unwrap();
+            let is_copy = |copy: &FileCopy| {
+                copy.guest.file_name() == library.file_name()
+                    && copy.host.canonicalize().unwrap() == real
+            };
+            assert!(copies.iter().any(is_copy), "{name} lacks {}", library.display());
+        }
+    }
+}
+
+#[test]
+fn a_script_and_a_static_program_have_no_libraries() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = folder.path().join("script");
+    files::write_executable(&script, "#!/bin/sh\n").unwrap();
+    let program = gcc(folder.path(), "void _start(void) {}", "static", &["-static", "-nostdlib"]);
+
+    for path in [script, program] {
+        assert_eq!(files_of(&path).unwrap(), [FileCopy { host: path.clone(), guest: path }]);
+    }
+}
+
+#[test]
+fn a_library_beside_a_program_moves_with_it() {
+    let folder = program_with_own_library();
+    // In the guest this is a copy, so the loader starts from this folder and not the real one.
+    let link = folder.path().join("bin/program");
+    fs::create_dir(folder.path().join("bin")).unwrap();
+    symlink("../app/bin/program", &link).unwrap();
+
+    let copies = files_of(&link).unwrap();
+    let library = copies.iter().find(|copy| copy.host.ends_with("libown.so")).unwrap();
+    assert_eq!(library.guest, folder.path().join("lib/libown.so"));
+}
+
+#[test]
+fn what_is_missing_is_named() {
+    let folder = program_with_own_library();
+    fs::remove_file(folder.path().join("app/lib/libown.so")).unwrap();
+    let error = files_of(&folder.path().join("app/bin/program")).unwrap_err().to_string();
+    assert!(error.contains("needs the library libown.so, which is missing"), "{error}");
+
+    let error = program_files("no-such-program").unwrap_err().to_string();
+    assert_eq!(error, "this host has no program `no-such-program`");
+}
