@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ukl_bundle::{Bundle, Sites, file_name};
-use ukl_elf::{Executable, Settings, trailer};
+use ukl_elf::{Executable, Settings};
 use ukl_host::{Key, files, sha256_of_file, tools};
 use ukl_manifest::{KernelOption, Mode};
 
-use crate::{Builder, Contents, Program, link};
+use crate::{Builder, Contents, Program, kernel, link, recipe};
 
 /// A file that is ready for the guest.
 struct Linked<'c> {
@@ -17,49 +17,51 @@ struct Linked<'c> {
     file: PathBuf,
     /// The same, with all its debug information.
     full: PathBuf,
+    /// Whether we linked it with our glibc. A prebuilt file brings its own C library.
+    has_our_libc: bool,
 }
 
 impl Builder<'_> {
     /// Links `contents` for `mode`.
     pub fn bundle(&self, contents: &Contents, mode: Mode) -> Result<Bundle> {
-        let path = contents.programs.first().context("there is nothing to link")?.guest_path();
-        let (choice, reasons) = self.specialize(contents)?;
-        let (kernel, init) = (self.kernel(&choice, mode.is_ring0())?, self.init()?);
+        let application = contents.programs.first().context("there is nothing to link")?;
+        let kept_parts = kernel::kept_parts(contents)?;
+        let choice = self.specialize(&contents.kernel, kept_parts.as_ref())?;
+        let kernel = self.kernel(&choice, mode.is_ring0())?;
+        let init = self.init()?;
         let (linked, sites) = self.link_all(contents, mode.is_ring0().then_some(&kernel))?;
-        let mut bundle = Bundle::new(&path, mode, contents.defaults.clone());
+
+        let mut bundle = Bundle::new(&application.guest_path(), mode, contents.defaults.clone());
         bundle.linux = files::read_text(&kernel.join("release"))?.trim().to_owned();
         bundle.options = choice.options;
-        bundle.specialized = choice.specialize.then_some(reasons);
+        bundle.specialized = kept_parts;
         bundle.sites = sites;
 
-        let mut key =
-            Key::default().with_name(&kernel).with_name(init).with(include_str!("bundle.rs"));
-        key = key.with(serde_json::to_vec(&(&bundle, &contents.layer))?);
-        key = linked.iter().fold(key, |key, it| key.with(&it.program.name).with_name(&it.file));
-        for (guest, host) in &contents.files {
-            key = key.with_name(guest.as_path()).with_content(&fs::canonicalize(host)?)?;
-        }
-
+        let key = Key::default().with_name(&kernel).with_name(init).with(self.rustc_version()?);
+        let key = add_contents(key.with(serde_json::to_vec(&bundle)?), contents, &linked)?;
         let title = format!("Linking vmlinux for {mode} mode");
-        let dir = self.cache.entry("bundle", key, &title, |_, out| {
-            files::copy(init, &out.join("root/init"))?;
-            files::copy(&linked[0].full, &out.join("app.debug"))?;
-            files::copy(&kernel.join("config"), &out.join("config"))?;
-            contents
-                .layer
-                .iter()
-                .try_for_each(|layer| files::copy(layer, &out.join(file_name::LAYER)))?;
-            for (guest, host) in &contents.files {
-                files::copy_tree(&fs::canonicalize(host)?, &in_root(out, guest.as_path()))?;
+        let dir = recipe::BUNDLE.entry(self.cache, key, &title, |_, out| {
+            let root = out.join(file_name::ROOT);
+            files::copy(init, &root.join("init"))?;
+            files::copy(&linked[0].full, &out.join(file_name::DEBUG_EXECUTABLE))?;
+            files::copy(&kernel.join("config"), &out.join(file_name::CONFIG))?;
+            if let Some(layer) = &contents.layer {
+                files::copy(layer, &out.join(file_name::LAYER))?;
             }
-            write_kernel(
-                &kernel.join("vmlinux"),
-                &linked,
-                &bundle,
-                !contents.libraries.is_empty(),
-                out,
-            )?;
-            self.describe(&mut bundle, linked[0].file != linked[0].full)?;
+            for (guest, host) in &contents.files {
+                files::copy_tree(&fs::canonicalize(host)?, &under(&root, guest.as_path()))?;
+            }
+
+            let plain_vmlinux = kernel.join("vmlinux");
+            let vmlinux = out.join(file_name::VMLINUX);
+            if let Some(settings) = image_settings(contents, mode) {
+                files::write(&vmlinux, embed(&plain_vmlinux, &linked, settings)?)?;
+            } else {
+                files::copy(&plain_vmlinux, &vmlinux)?;
+                copy_to_root(&linked, &root)?;
+            }
+
+            self.record_versions(&mut bundle, &linked[0])?;
             bundle.write(out)
         })?;
         Bundle::read(&dir)
@@ -71,48 +73,49 @@ impl Builder<'_> {
         contents: &'c Contents,
         kernel: Option<&Path>,
     ) -> Result<(Vec<Linked<'c>>, Sites)> {
-        let (mut linked, mut finished) = (Vec::new(), Vec::new());
-        for program @ Program { name, executable } in &contents.programs {
-            let is_plain = !matches!(name.as_str(), "" | "." | "..") && !name.contains('/');
-            let is_ours = trailer::decode(&files::read(executable)?).is_some();
-            ensure!(is_plain || !is_ours, "`{name}` cannot be the application's name");
-            if is_ours {
-                let entry = self.link(
-                    program,
-                    kernel,
-                    contents.kernel.options.contains(&KernelOption::Nss),
-                )?;
-                linked.push(Linked {
-                    program,
-                    file: entry.join(link::STRIPPED),
-                    full: entry.join(link::FULL),
-                });
-            } else {
-                finished.push(program);
+        let leaves = contents.kernel.options.contains(&KernelOption::Nss);
+        let mut linked = Vec::new();
+        let mut prebuilt = Vec::new();
+        for program in &contents.programs {
+            let loaded = program.load()?;
+            if loaded.object().is_none() {
+                prebuilt.push(loaded);
+                continue;
             }
+            let name = program.name.as_str();
+            let is_file_name = !matches!(name, "" | "." | "..") && !name.contains('/');
+            ensure!(is_file_name, "`{name}` cannot be the application's name");
+
+            let entry = self.link_loaded(&loaded, kernel, leaves)?;
+            let file = entry.join(link::STRIPPED);
+            let full = entry.join(link::FULL);
+            linked.push(Linked { program, file, full, has_our_libc: true });
         }
-        finished.extend(&contents.libraries);
-        let (paths, sites) = self.rewrite(&finished, kernel)?;
-        linked.extend(finished.into_iter().zip(paths).map(|(program, file)| Linked {
-            program,
-            full: file.clone(),
-            file,
-        }));
-        Ok((linked, sites))
+        for library in &contents.libraries {
+            prebuilt.push(library.load()?);
+        }
+
+        let rewritten = self.rewrite(&prebuilt, kernel)?;
+        for (loaded, file) in prebuilt.iter().zip(rewritten.files) {
+            let full = file.clone();
+            linked.push(Linked { program: loaded.program, file, full, has_our_libc: false });
+        }
+        Ok((linked, rewritten.sites))
     }
 
-    /// Records the versions and the patches.
-    fn describe(&self, bundle: &mut Bundle, our_libc: bool) -> Result<()> {
-        bundle.versions.insert("ukl".into(), env!("CARGO_PKG_VERSION").into());
-        for tool in ["gcc", "ld", "rustc"] {
-            bundle.versions.insert(tool.into(), tools::version(tool)?);
+    /// Records the versions of the tools and of glibc, and the kernel's patches.
+    fn record_versions(&self, bundle: &mut Bundle, application: &Linked) -> Result<()> {
+        let versions = &mut bundle.versions;
+        versions.insert("ukl".into(), env!("CARGO_PKG_VERSION").into());
+        versions.insert("rustc".into(), self.rustc_version()?.into());
+        for tool in ["gcc", "ld"] {
+            versions.insert(tool.into(), tools::version(tool)?);
         }
-        if our_libc {
-            bundle
-                .versions
-                .insert("glibc".into(), format!("2.36, from source {}", self.glibc_source()?.id));
+        if application.has_our_libc {
+            let source = self.glibc_source()?;
+            versions.insert("glibc".into(), format!("2.36, from source {}", source.id));
         }
-        for patch in crate::kernel::patches(&self.assets)? {
+        for patch in kernel::patches(&self.assets)? {
             let name = patch.file_name().unwrap_or_default().to_string_lossy().into();
             bundle.patches.insert(name, sha256_of_file(&patch)?);
         }
@@ -120,41 +123,61 @@ impl Builder<'_> {
     }
 }
 
-fn in_root(out: &Path, guest: &Path) -> PathBuf {
-    out.join("root").join(guest.strip_prefix("/").unwrap_or(guest))
+/// Adds the guest's files to a bundle's key.
+fn add_contents(mut key: Key, contents: &Contents, linked: &[Linked]) -> Result<Key> {
+    key = key.with(contents.libraries.len().to_le_bytes());
+    key = key.with_name(contents.layer.as_deref().unwrap_or(Path::new("")));
+    for Linked { program, file, .. } in linked {
+        key = key.with(&program.name).with_name(file);
+    }
+    for (guest, host) in &contents.files {
+        key = key.with_name(guest.as_path()).with_content(&fs::canonicalize(host)?)?;
+    }
+    Ok(key)
 }
 
-/// Writes `vmlinux`. The baseline's executables are ordinary files, at the same paths.
-fn write_kernel(
-    vmlinux: &Path,
-    linked: &[Linked],
-    bundle: &Bundle,
-    sealed: bool,
-    out: &Path,
-) -> Result<()> {
-    let mode = match bundle.mode {
-        Mode::Linux => {
-            for Linked { program, file, .. } in linked {
-                files::remove(&in_root(out, &program.guest_path()))?;
-                files::copy(file, &in_root(out, &program.guest_path()))?;
-            }
-            return files::copy(vmlinux, &out.join("vmlinux"));
-        }
+/// What the kernel is told about the application inside it. The baseline has none inside it.
+fn image_settings(contents: &Contents, mode: Mode) -> Option<Settings> {
+    let mode = match mode {
+        Mode::Linux => return None,
         Mode::Base => ukl_sys::UKL_MODE_BASE,
         Mode::Bypass => ukl_sys::UKL_MODE_BYPASS,
         Mode::Shortcut => ukl_sys::UKL_MODE_SHORTCUT,
     };
-    let ret = bundle.options.contains(&KernelOption::Ret);
-    let options =
-        u32::from(ret) * ukl_sys::UKL_OPTION_RET + u32::from(sealed) * ukl_sys::UKL_OPTION_SEALED;
-    let settings = Settings { mode, options: options.into() };
-    let data = linked.iter().map(|it| files::read(&it.file)).collect::<Result<Vec<_>>>()?;
-    let executables: Vec<_> = linked
-        .iter()
-        .zip(&data)
-        .map(|(it, data)| Executable { name: &it.program.name, data })
-        .collect();
+    let mut options = 0;
+    if contents.kernel.options.contains(&KernelOption::Ret) {
+        options |= ukl_sys::UKL_OPTION_RET;
+    }
+    if !contents.libraries.is_empty() {
+        options |= ukl_sys::UKL_OPTION_SEALED;
+    }
+    Some(Settings { mode, options: options.into() })
+}
+
+/// The kernel at `vmlinux`, with the `linked` files inside it.
+fn embed(vmlinux: &Path, linked: &[Linked], settings: Settings) -> Result<Vec<u8>> {
+    let contents =
+        linked.iter().map(|linked| files::read(&linked.file)).collect::<Result<Vec<_>>>()?;
+    let mut executables = Vec::new();
+    for (Linked { program, .. }, data) in linked.iter().zip(&contents) {
+        executables.push(Executable { name: &program.name, data });
+    }
     let image = ukl_elf::embed(&files::read(vmlinux)?, &executables, settings)?;
     ukl_elf::verify_image(&image, &executables, settings)?;
-    files::write(&out.join("vmlinux"), image)
+    Ok(image)
+}
+
+/// The baseline's executables are ordinary files, at the paths that the other modes give them.
+fn copy_to_root(linked: &[Linked], root: &Path) -> Result<()> {
+    for Linked { program, file, .. } in linked {
+        let path = under(root, &program.guest_path());
+        files::remove(&path)?;
+        files::copy(file, &path)?;
+    }
+    Ok(())
+}
+
+/// Where a bundle's `root` folder keeps the guest's file `guest`.
+fn under(root: &Path, guest: &Path) -> PathBuf {
+    root.join(guest.strip_prefix("/").unwrap_or(guest))
 }

@@ -16,13 +16,13 @@ pub struct Calls(pub Vec<(String, Analysis)>);
 impl Calls {
     /// Analyses the executables and libraries of `contents`.
     pub fn of(contents: &Contents) -> Result<Self> {
-        let mut all = Vec::new();
+        let mut analyses = Vec::new();
         for program in contents.programs.iter().chain(&contents.libraries) {
-            let sites = sites::analyze(&files::read(&program.executable)?);
-            let sites = sites.with_context(|| format!("cannot analyse {}", program.name))?;
-            all.push((program.guest_path().display().to_string(), sites));
+            let analysis = sites::analyze(&files::read(&program.executable)?)
+                .with_context(|| format!("cannot analyse {}", program.name))?;
+            analyses.push((program.guest_path().display().to_string(), analysis));
         }
-        Ok(Self(all))
+        Ok(Self(analyses))
     }
 
     /// Every site.
@@ -32,12 +32,18 @@ impl Calls {
 
     /// The name of every call that was traced.
     pub fn names(&self) -> BTreeSet<String> {
+        self.numbers().map(name).collect()
+    }
+
+    /// Every call that was traced, and that Linux has.
+    pub(crate) fn known(&self) -> BTreeSet<Sysno> {
+        self.numbers().filter_map(|number| Sysno::new(number as usize)).collect()
+    }
+
+    fn numbers(&self) -> impl Iterator<Item = u32> {
+        let at_sites = self.sites().flat_map(|site| &site.numbers);
         let passed = self.0.iter().flat_map(|(_, file)| &file.passed);
-        self.sites()
-            .flat_map(|site| &site.numbers)
-            .chain(passed)
-            .map(|&number| name(number))
-            .collect()
+        at_sites.chain(passed).copied()
     }
 }
 

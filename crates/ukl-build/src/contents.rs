@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Error, Result};
 use ukl_bundle::Defaults;
 use ukl_host::tools;
-use ukl_manifest::{CaRoots, Feature, GuestPath, Kernel};
+use ukl_image::FileCopy;
+use ukl_manifest::{CaRoots, Feature, GuestPath, Kernel, Run};
 
 use crate::{App, Program};
 
@@ -49,54 +50,79 @@ impl App {
 
     /// What goes into this application's bundle.
     pub fn contents(&self, program: Program) -> Result<Contents> {
-        let manifest = &self.manifest;
-        let prebuilt = self.prebuilt.clone().unwrap_or_default();
         let defaults = self.defaults();
-        let run = &defaults.run;
-        let mut files = Vec::new();
-
-        let shell = (run.startup.len() + run.beside.len() > 0).then_some("/bin/sh");
-        let has_shell = defaults.is_image;
-        for name in manifest.programs.iter().map(String::as_str).chain(shell.filter(|_| !has_shell))
-        {
-            files.extend(
-                ukl_image::program_files(name)?.into_iter().map(|file| (file.host, file.guest)),
-            );
-        }
-        let mut features = &manifest.kernel.keep | &self.needs;
-        features.extend((has_shell || !files.is_empty()).then_some(Feature::Neighbours));
-        features.extend((!run.volumes.is_empty()).then_some(Feature::Volumes));
-        features.extend(
-            run.sysctls.keys().any(|name| name.starts_with("net")).then_some(Feature::Network),
-        );
-
-        // Init needs a socket to start a process with these.
-        features.extend((run.user.is_some() || !run.limits.is_empty()).then_some(Feature::Network));
-
-        let roots = match &manifest.ca_roots {
-            CaRoots::Host(false) => None,
-            CaRoots::Host(true) => Some(CA_ROOTS.into_iter().find_map(tools::find).context(
-                "`ca-roots` is true, but this host has none; install ca-certificates, or name a file",
-            )?),
-            CaRoots::File(path) => Some(path.clone()),
-        };
-        if let Some(roots) = roots {
-            files.push((roots, CA_ROOTS[0].into()));
-        }
-
-        let by_guest_path = |(host, guest): (PathBuf, PathBuf)| {
-            Ok((guest.try_into().map_err(|why: String| anyhow!(why))?, host))
-        };
-        let mut files = files.into_iter().map(by_guest_path).collect::<Result<BTreeMap<_, _>>>()?;
-        files.extend(manifest.files.clone());
+        let host_programs = self.host_programs(&defaults);
+        let has_other_programs = defaults.is_image || !host_programs.is_empty();
+        let prebuilt = self.prebuilt.clone().unwrap_or_default();
         Ok(Contents {
             programs: vec![program],
             libraries: prebuilt.libraries,
-            kernel: manifest.kernel.clone(),
+            kernel: self.manifest.kernel.clone(),
             layer: prebuilt.layer,
-            files,
+            files: self.files(&host_programs)?,
+            features: self.features(&defaults.run, has_other_programs),
             defaults,
-            features,
         })
+    }
+
+    /// The programs of the host's that the guest gets a copy of.
+    fn host_programs(&self, defaults: &Defaults) -> Vec<&str> {
+        let mut names: Vec<_> = self.manifest.programs.iter().map(String::as_str).collect();
+        let has_commands = !defaults.run.startup.is_empty() || !defaults.run.beside.is_empty();
+        // An image brings its own shell.
+        if has_commands && !defaults.is_image {
+            names.push("/bin/sh");
+        }
+        names
+    }
+
+    /// The host's files, by their path in the guest. The manifest's `[files]` win over the rest.
+    fn files(&self, host_programs: &[&str]) -> Result<BTreeMap<GuestPath, PathBuf>> {
+        let mut copies = Vec::new();
+        for name in host_programs {
+            copies.extend(ukl_image::program_files(name)?);
+        }
+        if let Some(host) = self.ca_roots()? {
+            copies.push(FileCopy { host, guest: CA_ROOTS[0].into() });
+        }
+
+        let mut files = BTreeMap::new();
+        for FileCopy { host, guest } in copies {
+            files.insert(GuestPath::try_from(guest).map_err(Error::msg)?, host);
+        }
+        files.extend(self.manifest.files.clone());
+        Ok(files)
+    }
+
+    /// The host's file of certificates, if the manifest asks for one.
+    fn ca_roots(&self) -> Result<Option<PathBuf>> {
+        match &self.manifest.ca_roots {
+            CaRoots::Host(false) => Ok(None),
+            CaRoots::Host(true) => {
+                let path = CA_ROOTS.into_iter().find_map(tools::find).context(
+                    "`ca-roots` is true, but this host has none; install ca-certificates, or name a file",
+                )?;
+                Ok(Some(path))
+            }
+            CaRoots::File(path) => Ok(Some(path.clone())),
+        }
+    }
+
+    /// What the manifest keeps, what the guest needs, and what the application's settings imply.
+    fn features(&self, run: &Run, has_other_programs: bool) -> BTreeSet<Feature> {
+        let mut features = &self.manifest.kernel.keep | &self.needs;
+        if has_other_programs {
+            features.insert(Feature::Neighbours);
+        }
+        if !run.volumes.is_empty() {
+            features.insert(Feature::Volumes);
+        }
+        let tunes_network = run.sysctls.keys().any(|name| name.starts_with("net"));
+        // Init needs a socket to start a process with a user or limits.
+        let init_needs_socket = run.user.is_some() || !run.limits.is_empty();
+        if tunes_network || init_needs_socket {
+            features.insert(Feature::Network);
+        }
+        features
     }
 }

@@ -5,21 +5,42 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
-use ukl_host::{Key, files, process, tools};
+use ukl_host::{Key, files, process};
 
-use crate::{Builder, TARGET, assets, memo};
+use crate::{Builder, TARGET, assets, memo, recipe};
 
-/// The library's name, as `-l` takes it.
-pub(crate) const SHORTCUTS: &str = "ukl_shortcuts";
+/// One of our crates, and how to build it for the guest.
+struct GuestCrate {
+    package: &'static str,
+    /// The other crates of ours that it uses.
+    uses: &'static [&'static str],
+    /// The last arguments of `cargo rustc`.
+    args: &'static [&'static str],
+    /// The file that cargo makes.
+    product: &'static str,
+}
+
+const INIT: GuestCrate = GuestCrate {
+    package: "ukl-init",
+    uses: &["ukl-protocol"],
+    // As a PIE it shares no address with the application, so breakpoints cannot confuse them.
+    args: &["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols", "-Copt-level=s"],
+    product: "ukl-init",
+};
+
+const SHORTCUTS: GuestCrate = GuestCrate {
+    package: "ukl-shortcuts",
+    uses: &["ukl-sys"],
+    args: &["--lib", "--crate-type=staticlib", "--features=ffi"],
+    product: "libukl_shortcuts.a",
+};
 
 /// A cargo that is not steered by the one that is running this tool.
 pub fn cargo() -> Command {
     let mut cargo = process::command(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    for (name, _) in env::vars_os() {
-        if name
-            .to_str()
-            .is_some_and(|it| it.starts_with("CARGO_PKG_") || it.starts_with("CARGO_MANIFEST_"))
-        {
+    for (variable, _) in env::vars_os() {
+        let name = variable.to_str().unwrap_or_default();
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
             cargo.env_remove(name);
         }
     }
@@ -29,48 +50,38 @@ pub fn cargo() -> Command {
 impl Builder<'_> {
     /// The static executable that is the guest's PID 1.
     pub(crate) fn init(&self) -> Result<&Path> {
-        // As a PIE it shares no address with the application, so breakpoints cannot confuse them.
-        let words = ["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols", "-Copt-level=s"];
-        Ok(memo(&self.init, || {
-            self.guest_crate(&["ukl-init", "ukl-protocol"], &words, "ukl-init")
-        })?)
+        Ok(memo(&self.init, || self.build_guest_crate(&INIT))?)
     }
 
     /// The static library behind `ukl-shortcuts.h`.
     pub(crate) fn shortcuts_library(&self) -> Result<&Path> {
-        let words = ["--lib", "--crate-type=staticlib", "--features=ffi"];
-        let product = format!("lib{SHORTCUTS}.a");
-        Ok(memo(&self.shortcuts, || {
-            self.guest_crate(&["ukl-shortcuts", "ukl-sys"], &words, &product)
-        })?)
+        Ok(memo(&self.shortcuts, || self.build_guest_crate(&SHORTCUTS))?)
     }
 
-    /// Builds the first of `crates`. The rest are those of ours that it uses.
-    fn guest_crate(&self, crates: &[&str], words: &[&str], product: &str) -> Result<PathBuf> {
-        let mut key = self.compiler.clone().with(tools::version("rustc")?).with(words.concat());
-        for prefix in crates.iter().map(|name| format!("crates/{name}/")).chain(["Cargo.".into()]) {
-            key = assets::add_to(key, &prefix);
+    fn build_guest_crate(&self, guest_crate: &GuestCrate) -> Result<PathBuf> {
+        let GuestCrate { package, uses, args, product } = *guest_crate;
+        let mut key = self.compiler.clone().with(self.rustc_version()?).with(TARGET).with(package);
+        for name in uses.iter().chain([&package]) {
+            key = assets::add_to(key, &format!("crates/{name}/"));
         }
 
-        let title = format!("Building {}", crates[0]);
-        let entry = self.cache.entry("guest", key, &title, |job, out| {
+        let title = format!("Building {package}");
+        let entry = recipe::GUEST_CRATE.entry(self.cache, key, &title, |job, out| {
             let (target_dir, _lock) = self.cache.workspace("guest-crates", &title)?;
             let mut cargo = cargo();
             // The user's flags, such as target-cpu, are for the application.
             cargo.env("CARGO_ENCODED_RUSTFLAGS", "").current_dir(&self.assets);
-            cargo.args(["rustc", "--profile=guest", "--target", TARGET, "-p", crates[0]]);
-            job.run(cargo.arg("--target-dir").arg(&target_dir).args(words))?;
+            cargo.args(["rustc", "--profile=guest", "--target", TARGET, "-p", package]);
+            job.run(cargo.arg("--target-dir").arg(&target_dir).args(args))?;
             files::copy(&target_dir.join(TARGET).join("guest").join(product), &out.join(product))
         })?;
 
-        // Most changes to the lock file change nothing here, and then need not relink anything.
+        // Most changes to the lock file change nothing here. A copy that is named by its content
+        // then keeps its name, and nothing needs linking again.
         let built = entry.join(product);
-        let same = self.cache.entry(
-            "runtime",
-            Key::default().with_content(&built)?,
-            &title,
-            |_, out| files::copy(&built, &out.join(product)),
-        )?;
-        Ok(same.join(product))
+        let content = Key::default().with_content(&built)?;
+        let copy = recipe::RUNTIME
+            .entry(self.cache, content, &title, |_, out| files::copy(&built, &out.join(product)))?;
+        Ok(copy.join(product))
     }
 }

@@ -2,16 +2,20 @@
 //!
 //! Each stage is a method of [`Builder`] that returns a cache entry. Entries are named by the
 //! hash of their inputs, so a later stage puts the names of earlier entries in its own key.
+//! `recipe.rs` says which of the tool's own files each kind of entry depends on.
 
 pub mod app;
 pub mod assets;
 mod bundle;
 pub mod calls;
+mod checkout;
 mod contents;
 mod guest;
 pub mod kernel;
 mod libc;
 mod link;
+mod program;
+mod recipe;
 mod rewrite;
 pub mod sources;
 pub mod toolchain;
@@ -20,10 +24,11 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use anyhow::Result;
-pub use app::{App, Program};
+pub use app::App;
 pub use contents::Contents;
 pub use guest::cargo;
 pub use libc::Libc;
+pub use program::Program;
 pub use ukl_bundle::{Bundle, Launch, Sites};
 use ukl_host::{Cache, Key, tools};
 use ukl_manifest::{Mode, Origin};
@@ -48,8 +53,12 @@ pub struct Builder<'a> {
     assets: PathBuf,
     /// The versions of the C compiler and the linker, which every compiled entry depends on.
     compiler: Key,
+
+    // Each of these is worked out when it is first needed.
     apt_updated: OnceLock<()>,
-    libcs: [OnceLock<PathBuf>; 2],
+    rustc_version: OnceLock<String>,
+    stock_libc: OnceLock<PathBuf>,
+    ukl_libc: OnceLock<PathBuf>,
     init: OnceLock<PathBuf>,
     shortcuts: OnceLock<PathBuf>,
 }
@@ -60,10 +69,12 @@ impl<'a> Builder<'a> {
         Ok(Self {
             cache,
             origins,
-            assets: assets::unpack(cache)?,
+            assets: checkout::unpack(cache)?,
             compiler: Key::default().with(tools::version("gcc")?).with(tools::version("ld")?),
             apt_updated: OnceLock::new(),
-            libcs: Default::default(),
+            rustc_version: OnceLock::new(),
+            stock_libc: OnceLock::new(),
+            ukl_libc: OnceLock::new(),
             init: OnceLock::new(),
             shortcuts: OnceLock::new(),
         })
@@ -79,12 +90,17 @@ impl<'a> Builder<'a> {
         let program = self.compile(app)?;
         self.bundle(&app.contents(program)?, mode)
     }
+
+    fn rustc_version(&self) -> Result<&str> {
+        Ok(memo(&self.rustc_version, || tools::version("rustc"))?)
+    }
 }
 
 /// `OnceLock::get_or_try_init`. Two threads may both compute; the cache makes that harmless.
 fn memo<T>(cell: &OnceLock<T>, compute: impl FnOnce() -> Result<T>) -> Result<&T> {
-    match cell.get() {
-        Some(value) => Ok(value),
-        None => compute().map(|value| cell.get_or_init(|| value)),
+    if let Some(value) = cell.get() {
+        return Ok(value);
     }
+    let value = compute()?;
+    Ok(cell.get_or_init(|| value))
 }

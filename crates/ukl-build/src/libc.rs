@@ -1,6 +1,6 @@
 //! glibc's static libraries and headers, with or without the overlay.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use ukl_host::cache::Scratch;
@@ -9,7 +9,7 @@ use ukl_host::{Job, files};
 use ukl_manifest::Mode;
 
 use crate::sources::require_series;
-use crate::{Builder, memo};
+use crate::{Builder, memo, recipe};
 
 /// Which glibc. Both come from one source, with one set of flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +24,14 @@ impl Libc {
     /// The one that `mode` is linked with.
     pub fn of(mode: Mode) -> Self {
         if mode.is_ring0() { Self::Ukl } else { Self::Stock }
+    }
+
+    /// The system that it is configured for. configure uses the overlay only for the vendor `ukl`.
+    fn triple(self) -> &'static str {
+        match self {
+            Self::Stock => "x86_64-pc-linux-gnu",
+            Self::Ukl => "x86_64-ukl-linux-gnu",
+        }
     }
 }
 
@@ -54,76 +62,103 @@ const PRODUCTS: [&str; 6] = [
 /// Libraries that are now part of libc, but that build systems still ask for.
 pub(crate) const MERGED: [&str; 5] = ["anl", "dl", "pthread", "rt", "util"];
 
+const EMPTY_ARCHIVE: &str = "!<arch>\n";
+
 impl Builder<'_> {
     /// The entry with `lib` and `usr/include`.
     pub fn libc(&self, libc: Libc) -> Result<&Path> {
-        let build = || {
-            let source = self.glibc_source()?;
-            let overlay = self.assets.join("glibc-target/sysdeps");
-            let key = self
-                .compiler
-                .clone()
-                .with(&source.id)
-                .with([CONFIGURE.concat(), PRODUCTS.concat()].concat());
-            let (key, triple) = match libc {
-                Libc::Stock => (key, "x86_64-pc-linux-gnu"),
-                Libc::Ukl => (key.with_content(&overlay)?, "x86_64-ukl-linux-gnu"),
-            };
-            self.cache.entry("glibc", key, &format!("Building glibc for {triple}"), |job, out| {
-                let work = Scratch::new(out.join("work"))?;
-                let tree = work.path().join("source");
-                source.unpack(job, &tree)?;
-                check_version(&tree)?;
-                // configure uses the overlay only for the vendor that it is named after.
-                files::copy_tree(&overlay, &tree.join("sysdeps"))?;
-                compile(job, &tree, &work.path().join("objects"), triple, out)
-            })
+        let known = match libc {
+            Libc::Stock => &self.stock_libc,
+            Libc::Ukl => &self.ukl_libc,
         };
-        Ok(memo(&self.libcs[libc as usize], build)?)
+        Ok(memo(known, || self.build_libc(libc))?)
+    }
+
+    fn build_libc(&self, libc: Libc) -> Result<PathBuf> {
+        let source = self.glibc_source()?;
+        let overlay = self.assets.join("glibc-target/sysdeps");
+        let mut key = self.compiler.clone().with(&source.id).with(libc.triple());
+        if libc == Libc::Ukl {
+            key = key.with_content(&overlay)?;
+        }
+
+        let title = format!("Building glibc for {}", libc.triple());
+        recipe::GLIBC.entry(self.cache, key, &title, |job, out| {
+            let work = Scratch::new(out.join("work"))?;
+            let tree = work.path().join("source");
+            source.unpack(job, &tree)?;
+            check_version(&tree)?;
+            files::copy_tree(&overlay, &tree.join("sysdeps"))?;
+
+            let build = GlibcBuild { job, tree, objects: work.path().join("objects") };
+            build.configure(libc.triple())?;
+            build.install_libraries(&out.join("lib"))?;
+            build.install_headers(out)
+        })
     }
 }
 
-fn compile(job: &Job, tree: &Path, objects: &Path, triple: &str, out: &Path) -> Result<()> {
-    files::create_dir(objects)?;
-    let mut configure = isolated(tree.join("configure"));
-    configure.args(CONFIGURE).args([format!("--build={triple}"), format!("--host={triple}")]);
-    job.run(configure.current_dir(objects))?;
+/// glibc's own build system, at work.
+struct GlibcBuild<'j> {
+    job: &'j Job<'j>,
+    tree: PathBuf,
+    objects: PathBuf,
+}
 
-    let make = |subdir: &str, words: &[&str]| {
+impl GlibcBuild<'_> {
+    fn configure(&self, triple: &str) -> Result<()> {
+        files::create_dir(&self.objects)?;
+        let mut configure = isolated(self.tree.join("configure"));
+        configure.args(CONFIGURE).args([format!("--build={triple}"), format!("--host={triple}")]);
+        self.job.run(configure.current_dir(&self.objects))
+    }
+
+    fn install_libraries(&self, lib: &Path) -> Result<()> {
+        let target = |name: &str| self.objects.join(name).display().to_string();
+        self.make("", &["+subdir_targets=libobjs", "libobjs"])?;
+        self.make("", &["--assume-old=subdir_lib", &target("libc.a")])?;
+        files::copy(&self.objects.join("libc.a"), &lib.join("libc.a"))?;
+
+        for product in PRODUCTS {
+            let (subdir, name) = product.split_once('/').unwrap_or_default();
+            self.make(subdir, &[&target(product)])?;
+            files::copy(&self.objects.join(product), &lib.join(name))?;
+        }
+        for name in MERGED {
+            files::write(&lib.join(format!("lib{name}.a")), EMPTY_ARCHIVE)?;
+        }
+        Ok(())
+    }
+
+    fn install_headers(&self, root: &Path) -> Result<()> {
+        self.make("", &["install-headers", &format!("install_root={}", root.display())])?;
+        // Only a full install writes this list of functions that always fail.
+        files::write(&root.join("usr/include/gnu/stubs.h"), "")
+    }
+
+    /// Runs make in `subdir` of the source, or at its top if that is empty.
+    fn make(&self, subdir: &str, args: &[&str]) -> Result<()> {
         let mut make = isolated("make");
-        make.args(["-r", &make_jobs(), "-C"]).arg(tree.join(subdir));
-        make.arg(format!("objdir={}", objects.display())).args(STATIC_ONLY);
+        make.args(["-r", &make_jobs(), "-C"]).arg(self.tree.join(subdir));
+        make.arg(format!("objdir={}", self.objects.display())).args(STATIC_ONLY);
         if !subdir.is_empty() {
             make.args([&format!("subdir={subdir}"), "..=../"]);
         }
-        // Each command line is some 2 KiB of include paths.
-        let brief = |line: String| match line.strip_prefix("gcc ") {
-            Some(rest) => Some(format!("CC {}", rest.split(' ').next().unwrap_or_default())),
-            None => Some(line),
-        };
-        job.run_reading(make.args(words), brief)
-    };
-    let target = |name: &str| objects.join(name).display().to_string();
-
-    make("", &["+subdir_targets=libobjs", "libobjs"])?;
-    make("", &["--assume-old=subdir_lib", &target("libc.a")])?;
-    files::copy(&objects.join("libc.a"), &out.join("lib/libc.a"))?;
-    for product in PRODUCTS {
-        let (subdir, name) = product.split_once('/').unwrap_or_default();
-        make(subdir, &[&target(product)])?;
-        files::copy(&objects.join(product), &out.join("lib").join(name))?;
+        self.job.run_reading(make.args(args), |line| Some(shorten_compile(line)))
     }
-    for name in MERGED {
-        files::write(&out.join(format!("lib/lib{name}.a")), "!<arch>\n")?;
-    }
+}
 
-    make("", &["install-headers", &format!("install_root={}", out.display())])?;
-    // Only a full install writes this list of functions that always fail.
-    files::write(&out.join("usr/include/gnu/stubs.h"), "")
+/// Each compiler command is some 2 KiB of include paths, so the log gets only its file.
+fn shorten_compile(line: String) -> String {
+    match line.strip_prefix("gcc ") {
+        Some(args) => format!("CC {}", args.split(' ').next().unwrap_or_default()),
+        None => line,
+    }
 }
 
 fn check_version(tree: &Path) -> Result<()> {
     let header = files::read_text(&tree.join("version.h")).unwrap_or_default();
     let version = header.lines().find_map(|line| line.strip_prefix("#define VERSION "));
-    require_series("glibc", version.context("the source is not glibc")?.trim_matches('"'), "2.36")
+    let version = version.context("the source is not glibc")?;
+    require_series("glibc", version.trim_matches('"'), "2.36")
 }

@@ -4,12 +4,13 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use ukl_elf::{IMPORT_PREFIX, PREFIX, scan, trailer};
+use ukl_elf::{IMPORT_PREFIX, PREFIX, scan};
 use ukl_host::cache::Scratch;
 use ukl_host::process::{isolated, output};
 use ukl_host::{Job, files};
 
-use crate::{Builder, Libc, Program};
+use crate::program::Loaded;
+use crate::{Builder, Libc, Program, recipe};
 
 /// The entry's executable, with symbols but no debug information.
 pub const STRIPPED: &str = "executable";
@@ -19,27 +20,34 @@ pub const FULL: &str = "executable.debug";
 
 impl Builder<'_> {
     /// Links `program` against the `kernel` entry, or for the baseline against none.
-    /// With `leaves`, its calls enter by the gate that has them.
+    /// With `leaves`, it enters by the gate that answers some calls on the application's own stack.
     pub fn link(&self, program: &Program, kernel: Option<&Path>, leaves: bool) -> Result<PathBuf> {
+        self.link_loaded(&program.load()?, kernel, leaves)
+    }
+
+    pub(crate) fn link_loaded(
+        &self,
+        loaded: &Loaded,
+        kernel: Option<&Path>,
+        leaves: bool,
+    ) -> Result<PathBuf> {
         let libc = self.libc(if kernel.is_some() { Libc::Ukl } else { Libc::Stock })?;
         let shortcuts = self.shortcuts_library()?;
-        let executable = files::read(&program.executable)?;
-        let key = self.compiler.clone().with(&executable).with_name(libc).with_name(shortcuts);
-        let key = key.with_name(kernel.unwrap_or(Path::new(""))).with([leaves.into()]);
-        let key = key.with(include_str!("link.rs")).with_sources(&ukl_elf::SOURCES);
+        let object = loaded.object().context("it was not linked by $CC or $CXX")?;
+        let mut key = self.compiler.clone().with(object).with_name(libc).with_name(shortcuts);
+        key = key.with_name(kernel.unwrap_or(Path::new(""))).with([leaves.into()]);
 
-        self.cache.entry("executable", key, &format!("Linking {}", program.name), |job, out| {
-            let object =
-                trailer::decode(&executable).context("it was not linked by $CC or $CXX")?;
+        let title = format!("Linking {}", loaded.program.name);
+        recipe::LINKED.entry(self.cache, key, &title, |job, out| {
             let work = Scratch::new(out.join("work"))?;
             let whole = add_runtime(job, work.path(), object, libc, shortcuts)?;
-            let linked = link_prefixed(job, work.path(), &whole, kernel, leaves)?;
+            let imports = imports_script(&whole, kernel, leaves)?;
+            let linked = link_prefixed(job, work.path(), &whole, &imports)?;
             ukl_elf::verify_executable(&linked)?;
 
             files::write_executable(&out.join(FULL), ukl_elf::unprefix_symbols(&linked)?)?;
-            job.run(
-                isolated("objcopy").arg("--strip-debug").args([FULL, STRIPPED]).current_dir(out),
-            )
+            let mut objcopy = isolated("objcopy");
+            job.run(objcopy.args(["--strip-debug", FULL, STRIPPED]).current_dir(out))
         })
     }
 }
@@ -67,42 +75,34 @@ fn add_runtime(
     files::read(&work.join("whole.o"))
 }
 
-/// Prefixes the object's symbols, so that only its imports can bind to the kernel, and links it.
-fn link_prefixed(
-    job: &Job,
-    work: &Path,
-    whole: &[u8],
-    kernel: Option<&Path>,
-    leaves: bool,
-) -> Result<Vec<u8>> {
-    files::write(&work.join("prefixed.o"), ukl_elf::prefix_symbols(whole)?)?;
-
-    // Imports are weak, so without a kernel they are null and the ordinary path is taken.
+/// A linker script that gives each of the object's imports its address in the kernel.
+fn imports_script(whole: &[u8], kernel: Option<&Path>, leaves: bool) -> Result<String> {
     let mut script = String::from("/* Addresses in the kernel */\n");
-    if let Some(kernel) = kernel {
-        let imports = scan::imports(whole)?;
-        let target = |name: &String| {
-            if leaves && name == "__ukl_gate" { "__ukl_leaf_gate".into() } else { name.clone() }
-        };
-        let targets: Vec<_> = imports.iter().map(target).collect();
-        let addresses = scan::resolve(&files::read(&kernel.join("vmlinux"))?, &targets)?;
-        for (name, address) in imports.iter().zip(addresses) {
-            writeln!(script, "\"{IMPORT_PREFIX}{name}\" = {address:#x};")?;
+    // Imports are weak, so without a kernel they are null and the ordinary path is taken.
+    let Some(kernel) = kernel else { return Ok(script) };
+
+    let imports = scan::imports(whole)?;
+    let mut symbols = imports.clone();
+    for symbol in &mut symbols {
+        if leaves && symbol == "__ukl_gate" {
+            *symbol = "__ukl_leaf_gate".into();
         }
     }
-    files::write(&work.join("imports.ld"), script)?;
+    let addresses = scan::resolve(&files::read(&kernel.join("vmlinux"))?, &symbols)?;
+    for (name, address) in imports.iter().zip(addresses) {
+        writeln!(script, "\"{IMPORT_PREFIX}{name}\" = {address:#x};")?;
+    }
+    Ok(script)
+}
+
+/// Prefixes the object's symbols, so that only its imports can bind to the kernel, and links it.
+fn link_prefixed(job: &Job, work: &Path, whole: &[u8], imports_script: &str) -> Result<Vec<u8>> {
+    files::write(&work.join("prefixed.o"), ukl_elf::prefix_symbols(whole)?)?;
+    files::write(&work.join("imports.ld"), imports_script)?;
 
     let mut ld = isolated("ld");
-    ld.args([
-        "-static",
-        "--gc-sections",
-        "--eh-frame-hdr",
-        "--build-id",
-        "-z",
-        "relro",
-        "-z",
-        "noexecstack",
-    ]);
+    ld.args(["-static", "--gc-sections", "--eh-frame-hdr", "--build-id"]);
+    ld.args(["-z", "relro", "-z", "noexecstack"]);
     ld.args(["-e", &format!("{PREFIX}_start"), "-o", "linked", "prefixed.o", "imports.ld"]);
     job.run(ld.current_dir(work))?;
     files::read(&work.join("linked"))

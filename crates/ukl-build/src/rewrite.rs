@@ -1,50 +1,71 @@
-//! Finished executables and libraries, with their `syscall` instructions sent to the gate.
+//! Prebuilt executables and libraries, with their `syscall` instructions sent to the gate.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use ukl_bundle::Sites;
 use ukl_elf::{scan, sites};
 use ukl_host::{Key, files};
 
-use crate::{Builder, Program, Sites};
+use crate::program::Loaded;
+use crate::{Builder, recipe};
+
+/// The entry's totals. Its other files are numbered, in the order of the programs.
+const TOTALS: &str = "sites.json";
+
+/// Prebuilt files that are ready for the guest.
+#[derive(Default)]
+pub struct Rewritten {
+    /// A file for each program, in their order.
+    pub files: Vec<PathBuf>,
+    /// The totals of them all.
+    pub sites: Sites,
+}
 
 impl Builder<'_> {
-    /// Each of `programs` for the `kernel` entry, or for the baseline as it is, and the totals.
-    pub(crate) fn rewrite(
-        &self,
-        programs: &[&Program],
-        kernel: Option<&Path>,
-    ) -> Result<(Vec<PathBuf>, Sites)> {
+    /// Rewrites `programs` for the `kernel` entry. For the baseline they stay as they are.
+    pub(crate) fn rewrite(&self, programs: &[Loaded], kernel: Option<&Path>) -> Result<Rewritten> {
         if programs.is_empty() {
-            return Ok(Default::default());
+            return Ok(Rewritten::default());
         }
-        let mut key = Key::default()
-            .with_sources(&ukl_elf::SOURCES)
-            .with_name(kernel.unwrap_or(Path::new("")));
-        for program in programs {
-            key = key.with(files::read(&program.executable)?);
+        let mut key = Key::default().with_name(kernel.unwrap_or(Path::new("")));
+        for loaded in programs {
+            key = key.with(&loaded.data);
         }
+
         let title =
             if kernel.is_some() { "Rewriting system calls" } else { "Copying the application" };
-        let entry = self.cache.entry("executable", key, title, |_, out| {
-            let gate = |kernel: &Path| -> Result<u64> {
-                Ok(scan::resolve(&files::read(&kernel.join("vmlinux"))?, &["__ukl_gate".into()])?
-                    [0])
+        let entry = recipe::REWRITTEN.entry(self.cache, key, title, |_, out| {
+            let totals = match kernel {
+                Some(kernel) => rewrite_all(programs, kernel, out)?,
+                None => copy_all(programs, out)?,
             };
-            let (gate, mut total) = (kernel.map(gate).transpose()?, Sites::default());
-            for (index, Program { name, executable }) in programs.iter().enumerate() {
-                let (mut data, mut sites) = (files::read(executable)?, Vec::new());
-                if let Some(gate) = gate {
-                    (data, sites) = sites::rewrite(&data, gate)
-                        .with_context(|| format!("cannot rewrite {name}"))?;
-                }
-                total.kept += sites.iter().filter(|site| site.obstacle.is_some()).count();
-                total.rewritten += sites.iter().filter(|site| site.obstacle.is_none()).count();
-                files::write_executable(&out.join(index.to_string()), data)?;
-            }
-            files::write(&out.join("sites.json"), serde_json::to_vec(&total)?)
+            files::write(&out.join(TOTALS), serde_json::to_vec(&totals)?)
         })?;
-        let paths = (0..programs.len()).map(|index| entry.join(index.to_string())).collect();
-        Ok((paths, serde_json::from_slice(&files::read(&entry.join("sites.json"))?)?))
+        Ok(Rewritten {
+            files: (0..programs.len()).map(|index| entry.join(index.to_string())).collect(),
+            sites: serde_json::from_slice(&files::read(&entry.join(TOTALS))?)?,
+        })
     }
+}
+
+fn rewrite_all(programs: &[Loaded], kernel: &Path, out: &Path) -> Result<Sites> {
+    let gate = scan::resolve(&files::read(&kernel.join("vmlinux"))?, &["__ukl_gate".into()])?[0];
+    let mut totals = Sites::default();
+    for (index, Loaded { program, data }) in programs.iter().enumerate() {
+        let (rewritten, sites) = sites::rewrite(data, gate)
+            .with_context(|| format!("cannot rewrite {}", program.name))?;
+        let kept = sites.iter().filter(|site| site.obstacle.is_some()).count();
+        totals.kept += kept;
+        totals.rewritten += sites.len() - kept;
+        files::write_executable(&out.join(index.to_string()), rewritten)?;
+    }
+    Ok(totals)
+}
+
+fn copy_all(programs: &[Loaded], out: &Path) -> Result<Sites> {
+    for (index, loaded) in programs.iter().enumerate() {
+        files::write_executable(&out.join(index.to_string()), &loaded.data)?;
+    }
+    Ok(Sites::default())
 }

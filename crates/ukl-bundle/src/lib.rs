@@ -13,3 +13,6 @@ pub mod volume;
 pub use bundle::{Bundle, Sites, file_name};
 pub use defaults::{Defaults, ImageSettings, Launch};
 pub use kernel_part::KernelPart;
+
+/// This crate's own source, for the cache key of whatever it helps to make.
+pub static SOURCES: include_dir::Dir = include_dir::include_dir!("$CARGO_MANIFEST_DIR/src");

@@ -1,17 +1,20 @@
 //! A Cargo project. Cargo builds it as it always does, and only the last link is ours.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
-use cargo_metadata::{Message, Metadata, MetadataCommand, Package};
+use cargo_metadata::{Message, Metadata, MetadataCommand, Package, Target};
 use ukl_host::Key;
 use ukl_host::process::output;
 use ukl_manifest::Cargo;
 
-use super::{App, Program};
+use super::App;
 use crate::guest::cargo;
-use crate::{Builder, TARGET};
+use crate::toolchain::Toolchain;
+use crate::{Builder, Program, TARGET};
 
 /// A program that `cargo test` or `cargo bench` would run.
 #[derive(Clone, Debug)]
@@ -40,58 +43,69 @@ impl App {
             self.manifest.build.is_none() && self.prebuilt.is_none(),
             "this is not a Cargo project"
         );
-        let (metadata, choice, mut found) =
-            (metadata(&self.dir)?, &self.manifest.cargo, Vec::new());
+        let metadata = metadata(&self.dir)?;
+        let choice = &self.manifest.cargo;
+        let mut harnesses = Vec::new();
         for package in packages(&metadata, choice.package.as_deref())? {
-            let mut on: Vec<_> =
-                choice.features.iter().flat_map(|it| it.split([',', ' '])).collect();
-            on.extend((!choice.no_default_features).then_some("default"));
-            for index in 0.. {
-                let Some(feature) = on.get(index) else { break };
-                let implied =
-                    package.features.get(*feature).into_iter().flatten().map(String::as_str);
-                let new: Vec<_> = implied.filter(|it| !on.contains(it)).collect();
-                on.extend(new);
-            }
+            let features = enabled_features(package, choice);
             for target in &package.targets {
-                let selector = match () {
-                    _ if benchmarks != target.is_bench() || !(benchmarks || target.test) => {
-                        continue;
-                    }
-                    _ if target.is_proc_macro() => continue,
-                    _ if target.is_bin()
-                        || target.is_test()
-                        || target.is_bench()
-                        || target.is_example() =>
-                    {
-                        format!("--{}={}", target.kind[0], target.name)
-                    }
-                    _ => "--lib".to_owned(),
-                };
-                if choice.all_features
-                    || target.required_features.iter().all(|it| on.contains(&&**it))
-                {
-                    let title = format!(
-                        "{} {}",
-                        package.name,
-                        selector.trim_start_matches('-').replace('=', " ")
-                    );
-                    found.push(Harness { title, selector, package: package.id.to_string() });
+                let is_wanted =
+                    if benchmarks { target.is_bench() } else { target.test && !target.is_bench() };
+                let has_features = choice.all_features
+                    || target.required_features.iter().all(|name| features.contains(name.as_str()));
+                if is_wanted && has_features && !target.is_proc_macro() {
+                    harnesses.push(Harness::new(package, target));
                 }
             }
         }
-        Ok(found)
+        Ok(harnesses)
     }
+}
+
+impl Harness {
+    fn new(package: &Package, target: &Target) -> Self {
+        let is_named =
+            target.is_bin() || target.is_test() || target.is_bench() || target.is_example();
+        let selector = if is_named {
+            format!("--{}={}", target.kind[0], target.name)
+        } else {
+            "--lib".to_owned()
+        };
+        let shown = selector.trim_start_matches('-').replace('=', " ");
+        let title = format!("{} {shown}", package.name);
+        Self { title, selector, package: package.id.to_string() }
+    }
+}
+
+/// The features that `choice` names, and all that those turn on in `package`.
+fn enabled_features<'a>(package: &'a Package, choice: &'a Cargo) -> BTreeSet<&'a str> {
+    let mut pending: Vec<_> =
+        choice.features.iter().flat_map(|list| list.split([',', ' '])).collect();
+    if !choice.no_default_features {
+        pending.push("default");
+    }
+    let mut enabled = BTreeSet::new();
+    while let Some(feature) = pending.pop() {
+        if enabled.insert(feature)
+            && let Some(implied) = package.features.get(feature)
+        {
+            pending.extend(implied.iter().map(String::as_str));
+        }
+    }
+    enabled
 }
 
 impl Builder<'_> {
     /// Builds the project's binary, in the project's own target folder.
     pub(super) fn compile_cargo(&self, app: &App) -> Result<PathBuf> {
-        let (choice, metadata) = (&app.manifest.cargo, metadata(&app.dir)?);
-        let (package, bin) = choose(&metadata, choice)?;
-        let mut words = vec![format!("--package={}", package.id), format!("--bin={bin}")];
-        words.extend(choice.profile.iter().map(|profile| format!("--profile={profile}")));
-        self.cargo_rustc(app, bin, &words)
+        let choice = &app.manifest.cargo;
+        let metadata = metadata(&app.dir)?;
+        let Binary { package, name } = choose_binary(&metadata, choice)?;
+        let mut words = vec![format!("--package={}", package.id), format!("--bin={name}")];
+        if let Some(profile) = &choice.profile {
+            words.push(format!("--profile={profile}"));
+        }
+        self.cargo_rustc(app, name, &words)
     }
 
     /// Builds one of [`App::harnesses`]. Only cargo's `test` and `bench` profiles make one.
@@ -108,34 +122,49 @@ impl Builder<'_> {
         Ok(Program { name: harness.title.replace(' ', "-"), executable })
     }
 
-    fn cargo_rustc(&self, app: &App, bin: &str, words: &[String]) -> Result<PathBuf> {
-        let (choice, toolchain, mut cargo) = (&app.manifest.cargo, self.toolchain()?, cargo());
-        cargo.args(["rustc", "--message-format=json-render-diagnostics", "--target", TARGET]);
-        cargo.args(words).args(&app.cargo_flags);
-        cargo.args(choice.features.iter().map(|features| format!("--features={features}")));
-        cargo.args(choice.all_features.then_some("--all-features"));
-        cargo.args(choice.no_default_features.then_some("--no-default-features"));
-        let mut linker = OsString::from("-Clinker=");
-        linker.push(toolchain.cc());
-        cargo.arg("--").arg(linker).current_dir(&app.dir);
-        for (variable, compiler) in [("CC", toolchain.cc()), ("CXX", toolchain.cxx())] {
-            cargo.env(format!("{variable}_{}", TARGET.replace('-', "_")), compiler);
-        }
-
+    /// Builds the target that `words` select, which people know as `name`.
+    fn cargo_rustc(&self, app: &App, name: &str, words: &[String]) -> Result<PathBuf> {
+        let mut cargo = rustc_command(app, &self.toolchain()?, words);
         let mut executable = None;
-        let log = format!("cargo-{}", Key::default().with_name(&app.dir).with(bin).finish());
-        self.cache.stage(&log, &format!("Building {bin} with cargo"), |job| {
-            job.run_reading(&mut cargo, |line| match serde_json::from_str(&line) {
-                Ok(Message::CompilerArtifact(artifact)) => {
-                    executable = artifact.executable.or(executable.take());
-                    None
+        let log = format!("cargo-{}", Key::default().with_name(&app.dir).with(name).finish());
+        self.cache.stage(&log, &format!("Building {name} with cargo"), |job| {
+            job.run_reading(&mut cargo, |line| {
+                // Only the lines that are for people go to the log.
+                let Ok(message) = serde_json::from_str(&line) else { return Some(line) };
+                if let Message::CompilerArtifact(artifact) = message
+                    && artifact.executable.is_some()
+                {
+                    executable = artifact.executable;
                 }
-                Ok(_) => None,
-                Err(_) => Some(line),
+                None
             })
         })?;
         Ok(executable.context("cargo made no executable")?.into())
     }
+}
+
+/// `cargo rustc`, with our wrappers as the last linker and as the target's C and C++ compilers.
+fn rustc_command(app: &App, toolchain: &Toolchain, words: &[String]) -> Command {
+    let choice = &app.manifest.cargo;
+    let mut cargo = cargo();
+    cargo.args(["rustc", "--message-format=json-render-diagnostics", "--target", TARGET]);
+    cargo.args(words).args(&app.cargo_flags);
+    cargo.args(choice.features.iter().map(|features| format!("--features={features}")));
+    if choice.all_features {
+        cargo.arg("--all-features");
+    }
+    if choice.no_default_features {
+        cargo.arg("--no-default-features");
+    }
+
+    let mut linker = OsString::from("-Clinker=");
+    linker.push(toolchain.cc());
+    cargo.arg("--").arg(linker).current_dir(&app.dir);
+
+    let target = TARGET.replace('-', "_");
+    cargo.env(format!("CC_{target}"), toolchain.cc());
+    cargo.env(format!("CXX_{target}"), toolchain.cxx());
+    cargo
 }
 
 fn metadata(dir: &Path) -> Result<Metadata> {
@@ -145,26 +174,36 @@ fn metadata(dir: &Path) -> Result<Metadata> {
 
 fn packages<'m>(metadata: &'m Metadata, name: Option<&str>) -> Result<Vec<&'m Package>> {
     let Some(name) = name else { return Ok(metadata.workspace_default_packages()) };
-    let found = metadata.workspace_packages().into_iter().find(|it| it.name.as_str() == name);
+    let found =
+        metadata.workspace_packages().into_iter().find(|package| package.name.as_str() == name);
     Ok(vec![found.with_context(|| format!("the workspace has no package `{name}`"))?])
 }
 
-/// The package and binary that `cargo run` would choose.
-fn choose<'m>(metadata: &'m Metadata, choice: &Cargo) -> Result<(&'m Package, &'m str)> {
-    let packages = packages(metadata, choice.package.as_deref())?;
-    let bins = |package: &'m Package| {
-        package.targets.iter().filter(|it| it.is_bin()).map(move |it| (package, it.name.as_str()))
-    };
-    let all: Vec<_> = packages.iter().copied().flat_map(bins).collect();
-    let wanted =
-        choice.bin.as_ref().or_else(|| packages.iter().find_map(|it| it.default_run.as_ref()));
-    let chosen: Vec<_> = all.iter().filter(|(_, bin)| wanted.is_none_or(|it| it == bin)).collect();
+#[derive(Clone, Copy)]
+struct Binary<'m> {
+    package: &'m Package,
+    name: &'m str,
+}
 
-    let names = all.iter().map(|(_, bin)| *bin).collect::<Vec<_>>().join(", ");
-    match (chosen.as_slice(), wanted) {
-        ([only], ..) => Ok(**only),
-        ([], Some(name)) => bail!("the project has no binary `{name}`; it has: {names}"),
-        ([], ..) => bail!("the project has no binary, so no `main` function"),
+/// The binary that `cargo run` would choose.
+fn choose_binary<'m>(metadata: &'m Metadata, choice: &Cargo) -> Result<Binary<'m>> {
+    let packages = packages(metadata, choice.package.as_deref())?;
+    let mut binaries = Vec::new();
+    for &package in &packages {
+        for target in package.targets.iter().filter(|target| target.is_bin()) {
+            binaries.push(Binary { package, name: &target.name });
+        }
+    }
+    let names = binaries.iter().map(|binary| binary.name).collect::<Vec<_>>().join(", ");
+
+    let default_run = packages.iter().find_map(|package| package.default_run.as_ref());
+    if let Some(wanted) = choice.bin.as_ref().or(default_run) {
+        binaries.retain(|binary| binary.name == wanted);
+        ensure!(!binaries.is_empty(), "the project has no binary `{wanted}`; it has: {names}");
+    }
+    match binaries.as_slice() {
+        [only] => Ok(*only),
+        [] => bail!("the project has no binary, so no `main` function"),
         _ => bail!("the project has several binaries; choose one with -p or --bin: {names}"),
     }
 }

@@ -8,22 +8,10 @@ use serde::{Deserialize, Serialize};
 use ukl_bundle::ImageSettings;
 use ukl_elf::scan::{self, Linkage};
 use ukl_host::files;
+use ukl_image::FileCopy;
 use ukl_image::libraries::{Host, Resolver, is_library};
 
 use crate::Program;
-
-/// What the command line says of APP, before it is opened.
-#[derive(Clone, Debug, Default)]
-pub struct Choices {
-    /// The package of a Cargo workspace.
-    pub package: Option<String>,
-    /// Libraries that an executable loads by itself, or folders of them.
-    pub libraries: Vec<PathBuf>,
-    /// One image of several.
-    pub tag: Option<String>,
-    /// A program in the image, to run in place of its own command.
-    pub entrypoint: Option<String>,
-}
 
 /// The files of an application that needs no compiling.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -46,29 +34,40 @@ impl Prebuilt {
             format!("cannot use {} as a C or C++ file, an executable or an image", path.display())
         })?;
         let name = path.file_name().unwrap_or_default();
-        let program = |guest: &Path, executable| -> Result<_> {
-            let name =
-                guest.to_str().with_context(|| format!("{} is not UTF-8", guest.display()))?;
-            Ok(Program { name: name.into(), executable })
-        };
         if linkage == Linkage::Static && extra.is_empty() {
-            return Ok(Self { program: program(name.as_ref(), path.into())?, ..Self::default() });
+            return Ok(Self { program: program(name.as_ref(), path)?, ..Self::default() });
         }
 
         // It keeps its folder, from which it may look for libraries and data.
-        let guest = fs::canonicalize(path)?.with_file_name(name);
+        let guest_path = fs::canonicalize(path)?.with_file_name(name);
         let mut resolver = Resolver::new(&Host);
-        resolver.add_needs_of(&guest, &data)?;
+        resolver.add_needs_of(&guest_path, &data)?;
         for named in extra {
-            let named = std::path::absolute(named)?;
-            let listing = files::list(&named)?.into_iter().map(|it| named.join(it));
-            let inside = listing.filter(|it| is_library(it));
-            for library in if named.is_dir() { inside.collect() } else { vec![named.clone()] } {
+            for library in libraries_at(named)? {
                 resolver.add(&library)?;
             }
         }
-        let libraries = resolver.found().map(|file| program(&file.guest, file.host));
-        let libraries = libraries.collect::<Result<_>>()?;
-        Ok(Self { program: program(&guest, path.into())?, libraries, ..Self::default() })
+
+        let mut libraries = Vec::new();
+        for FileCopy { host, guest } in resolver.found() {
+            libraries.push(program(&guest, &host)?);
+        }
+        Ok(Self { program: program(&guest_path, path)?, libraries, ..Self::default() })
     }
+}
+
+fn program(guest: &Path, host: &Path) -> Result<Program> {
+    let name = guest.to_str().with_context(|| format!("{} is not UTF-8", guest.display()))?;
+    Ok(Program { name: name.into(), executable: host.into() })
+}
+
+/// The file at `path`, or the libraries in it if it is a folder.
+fn libraries_at(path: &Path) -> Result<Vec<PathBuf>> {
+    let path = std::path::absolute(path)?;
+    // Listing a file fails only if it is missing, and the error then names it.
+    let listing = files::list(&path)?;
+    if !path.is_dir() {
+        return Ok(vec![path]);
+    }
+    Ok(listing.iter().map(|name| path.join(name)).filter(|file| is_library(file)).collect())
 }

@@ -3,7 +3,9 @@
 //! It runs on a copy in the cache. The user's folder stays clean, and make never sees a path
 //! with a space in it.
 
+use std::env;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 use ukl_host::cache::Scratch;
@@ -12,8 +14,16 @@ use ukl_host::process::{isolated, make_jobs};
 use ukl_manifest::{Origin, Source};
 
 use super::App;
-use crate::Builder;
-use crate::sources::apply_patch;
+use crate::sources::{Fetched, apply_patch};
+use crate::toolchain::Toolchain;
+use crate::{Builder, recipe};
+
+/// The build of one dependency, or of the application.
+struct Step {
+    source: Fetched,
+    patches: Vec<PathBuf>,
+    script: String,
+}
 
 impl Builder<'_> {
     /// Builds the application's dependencies, then the application.
@@ -24,43 +34,37 @@ impl Builder<'_> {
         script: &[String],
         output: &Path,
     ) -> Result<PathBuf> {
-        let beside =
-            Source { origin: Origin::Path(app.dir.clone()), series: None, patches: vec![] };
-        let dependencies =
-            app.manifest.dependencies.iter().map(|it| (&it.source, it.script.as_slice()));
         let mut steps = Vec::new();
-        for (source, script) in
-            dependencies.chain([(app.manifest.source.as_ref().unwrap_or(&beside), script)])
-        {
-            steps.push((self.source(source)?, &source.patches, script.join("\n")));
+        for dependency in &app.manifest.dependencies {
+            steps.push(self.step(&dependency.source, &dependency.script)?);
         }
+        let own_folder =
+            Source { origin: Origin::Path(app.dir.clone()), series: None, patches: vec![] };
+        steps.push(self.step(app.manifest.source.as_ref().unwrap_or(&own_folder), script)?);
 
         let toolchain = self.toolchain()?;
         let mut key = toolchain.key.clone().with_name(output);
-        for (source, patches, script) in &steps {
-            key = patches
-                .iter()
-                .try_fold(key.with(&source.id).with(script), |key, it| key.with_content(it))?;
+        for step in &steps {
+            key = key.with(&step.source.id).with(&step.script);
+            for patch in &step.patches {
+                key = key.with_content(patch)?;
+            }
         }
 
-        let entry = self.cache.entry("app", key, &format!("Building {name}"), |job, out| {
+        let title = format!("Building {name}");
+        let entry = recipe::APP_FROM_SCRIPT.entry(self.cache, key, &title, |job, out| {
             let work = Scratch::new(out.join("work"))?;
-            let (tree, prefix) = (work.path().join("source"), work.path().join("prefix"));
-            let pkg_config =
-                std::env::join_paths([prefix.join("lib/pkgconfig"), toolchain.pkg_config_dir()])?;
-            for (source, patches, script) in &steps {
+            let tree = work.path().join("source");
+            let prefix = work.path().join("prefix");
+            for step in &steps {
                 files::remove(&tree)?;
-                source.unpack(job, &tree)?;
-                patches.iter().try_for_each(|patch| apply_patch(job, &tree, patch))?;
-
-                let mut shell = isolated("sh");
-                shell
-                    .env("CC", toolchain.cc())
-                    .env("CXX", toolchain.cxx())
-                    .env("MAKEFLAGS", make_jobs());
-                shell.env("UKL_PREFIX", &prefix).env("PKG_CONFIG_PATH", &pkg_config);
-                shell.env("CPATH", prefix.join("include")).env("LIBRARY_PATH", prefix.join("lib"));
-                job.run(shell.args(["-ec", script]).current_dir(&tree))?;
+                step.source.unpack(job, &tree)?;
+                for patch in &step.patches {
+                    apply_patch(job, &tree, patch)?;
+                }
+                job.run(
+                    shell(&toolchain, &prefix)?.args(["-ec", &step.script]).current_dir(&tree),
+                )?;
             }
             ensure!(
                 tree.join(output).is_file(),
@@ -72,4 +76,19 @@ impl Builder<'_> {
         })?;
         Ok(entry.join("app"))
     }
+
+    fn step(&self, source: &Source, script: &[String]) -> Result<Step> {
+        let patches = source.patches.clone();
+        Ok(Step { source: self.source(source)?, patches, script: script.join("\n") })
+    }
+}
+
+/// A shell that has our compilers, and finds what earlier steps installed in `prefix`.
+fn shell(toolchain: &Toolchain, prefix: &Path) -> Result<Command> {
+    let pkg_config = env::join_paths([prefix.join("lib/pkgconfig"), toolchain.pkg_config_dir()])?;
+    let mut shell = isolated("sh");
+    shell.env("CC", toolchain.cc()).env("CXX", toolchain.cxx()).env("MAKEFLAGS", make_jobs());
+    shell.env("UKL_PREFIX", prefix).env("PKG_CONFIG_PATH", pkg_config);
+    shell.env("CPATH", prefix.join("include")).env("LIBRARY_PATH", prefix.join("lib"));
+    Ok(shell)
 }

@@ -4,17 +4,17 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use ukl_host::files;
 use ukl_host::process::{isolated, output};
-use ukl_host::{Key, files};
 
 use crate::toolchain::Toolchain;
-use crate::{Builder, TARGET};
+use crate::{Builder, TARGET, recipe};
 
 const C: [&str; 3] = ["c", "s", "S"];
 const CXX: [&str; 5] = ["cc", "cpp", "cxx", "c++", "C"];
 
 fn has_extension(path: &Path, extensions: &[&str]) -> bool {
-    path.extension().is_some_and(|found| extensions.iter().any(|it| found == *it))
+    path.extension().is_some_and(|found| extensions.iter().any(|extension| found == *extension))
 }
 
 pub fn is_source(path: &Path) -> bool {
@@ -36,8 +36,10 @@ impl Builder<'_> {
             ensure!(is_source(source), "{} is not a C, C++ or assembly file", source.display());
         }
         let toolchain = self.toolchain()?;
-        let object = |source: &PathBuf| self.compile_file(&toolchain, dir, source, flags);
-        let objects = sources.iter().map(object).collect::<Result<Vec<_>>>()?;
+        let mut objects = Vec::new();
+        for source in &sources {
+            objects.push(self.compile_file(&toolchain, dir, source, flags)?);
+        }
 
         let mut has_main = false;
         let mut key = toolchain.key.clone();
@@ -53,9 +55,10 @@ impl Builder<'_> {
             key = key.with_content(&library)?;
         }
 
-        let entry = self.cache.entry("app", key, "Linking the application", |job, out| {
-            let cxx = sources.iter().any(|source| has_extension(source, &CXX));
-            let mut link = isolated(if cxx { toolchain.cxx() } else { toolchain.cc() });
+        let title = "Linking the application";
+        let entry = recipe::APP_FROM_OBJECTS.entry(self.cache, key, title, |job, out| {
+            let has_cxx = sources.iter().any(|source| has_extension(source, &CXX));
+            let mut link = isolated(if has_cxx { toolchain.cxx() } else { toolchain.cc() });
             link.args(&objects).args(link_flags).arg("-pthread");
             job.run(link.arg("-o").arg(out.join("app")).current_dir(dir))
         })?;
@@ -69,11 +72,35 @@ impl Builder<'_> {
         source: &Path,
         flags: &[String],
     ) -> Result<PathBuf> {
-        let (probes, lock) = self.cache.workspace("cc", "Asking the compiler for its flags")?;
-        let cxx = has_extension(source, &CXX);
+        let tool = self.compiler_for(toolchain, source)?;
+        let compiler = || -> Command {
+            let mut compiler = isolated(tool.path());
+            compiler.args(tool.args()).arg("-pthread").args(flags).arg(source).current_dir(dir);
+            compiler
+        };
+
+        let mut key = toolchain.key.clone();
+        for arg in compiler().get_args() {
+            key = key.with(arg.as_encoded_bytes());
+        }
+        // The preprocessed text covers every header. If that fails, the compile says why.
+        let text = output(compiler().args(["-E", "-P"])).unwrap_or_else(|error| error.to_string());
+        key = key.with(text).with_content(source)?;
+
+        let title = format!("Compiling {}", source.file_name().unwrap_or_default().display());
+        let entry = recipe::OBJECT.entry(self.cache, key, &title, |job, out| {
+            job.run(compiler().arg("-c").arg("-o").arg(out.join("object.o")))
+        })?;
+        Ok(entry.join("object.o"))
+    }
+
+    /// The compiler for the language of `source`, with the usual flags.
+    fn compiler_for(&self, toolchain: &Toolchain, source: &Path) -> Result<cc::Tool> {
+        let (probes, _lock) = self.cache.workspace("cc", "Asking the compiler for its flags")?;
+        let is_cxx = has_extension(source, &CXX);
         let tool = cc::Build::new()
-            .compiler(if cxx { toolchain.cxx() } else { toolchain.cc() })
-            .cpp(cxx)
+            .compiler(if is_cxx { toolchain.cxx() } else { toolchain.cc() })
+            .cpp(is_cxx)
             .host(TARGET)
             .target(TARGET)
             .out_dir(probes)
@@ -84,37 +111,19 @@ impl Builder<'_> {
             .cargo_metadata(false)
             .cargo_warnings(false)
             .try_get_compiler()?;
-        drop(lock);
-        let compiler = || -> Command {
-            let mut compiler = isolated(tool.path());
-            compiler.args(tool.args()).arg("-pthread").args(flags).arg(source).current_dir(dir);
-            compiler
-        };
-
-        // The preprocessed text covers every header. If that fails, the compile says why.
-        let text = output(compiler().args(["-E", "-P"])).unwrap_or_else(|error| error.to_string());
-        let key = compiler()
-            .get_args()
-            .fold(toolchain.key.clone(), |key, arg| key.with(arg.as_encoded_bytes()));
-        let key = Key::with_content(key.with(text), source)?;
-        let title = format!("Compiling {}", source.file_name().unwrap_or_default().display());
-        let entry = self.cache.entry("object", key, &title, |job, out| {
-            job.run(compiler().arg("-c").arg("-o").arg(out.join("object.o")))
-        })?;
-        Ok(entry.join("object.o"))
+        Ok(tool)
     }
 }
 
 /// The files that link flags name, directly or as `-LDIR -lNAME`.
 fn local_libraries(dir: &Path, flags: &[String]) -> Vec<PathBuf> {
-    let values = |option| flags.iter().filter_map(move |flag| flag.strip_prefix(option));
-    let searched = values("-L")
-        .flat_map(|folder| values("-l").map(move |name| format!("{folder}/lib{name}.a")));
-    flags
-        .iter()
-        .cloned()
-        .chain(searched)
-        .map(|name| dir.join(name))
-        .filter(|path| path.is_file())
-        .collect()
+    let values_of = |option| flags.iter().filter_map(move |flag| flag.strip_prefix(option));
+    let mut paths: Vec<_> = flags.iter().map(|flag| dir.join(flag)).collect();
+    for folder in values_of("-L") {
+        for name in values_of("-l") {
+            paths.push(dir.join(format!("{folder}/lib{name}.a")));
+        }
+    }
+    paths.retain(|path| path.is_file());
+    paths
 }

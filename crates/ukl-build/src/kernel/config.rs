@@ -8,10 +8,18 @@ use anyhow::{Result, bail, ensure};
 use ukl_host::files;
 
 const UNSET: &str = "n";
+const BYTE_ORDER_MARK: char = '\u{feff}';
 
-/// The options that the fragments ask for, each with its value and the place that asked.
+/// The options that the fragments ask for, by name.
 #[derive(Debug, Default)]
-pub struct Config(BTreeMap<String, (String, String)>);
+pub struct Config(BTreeMap<String, Wanted>);
+
+#[derive(Debug)]
+struct Wanted {
+    value: String,
+    /// The file and line that asked for it.
+    place: String,
+}
 
 impl Config {
     /// Reads fragments. A later one overrides an earlier.
@@ -24,11 +32,11 @@ impl Config {
     }
 
     fn add(&mut self, file: &str, text: &str) -> Result<()> {
-        for (index, line) in text.trim_start_matches('\u{feff}').lines().map(str::trim).enumerate()
-        {
+        let text = text.trim_start_matches(BYTE_ORDER_MARK);
+        for (index, line) in text.lines().map(str::trim).enumerate() {
             let place = format!("{file}:{}", index + 1);
             if let Some((name, value)) = option(line) {
-                self.0.insert(name.to_owned(), (value.to_owned(), place));
+                self.0.insert(name.to_owned(), Wanted { value: value.to_owned(), place });
             } else if !line.is_empty() && !line.starts_with('#') {
                 bail!("{place}: `{line}` is not an option: write CONFIG_NAME=VALUE");
             }
@@ -40,10 +48,10 @@ impl Config {
     pub fn check(&self, result: &str) -> Result<()> {
         let actual: BTreeMap<_, _> = result.lines().filter_map(option).collect();
         let mut dropped = String::new();
-        for (name, (wanted, place)) in &self.0 {
+        for (name, Wanted { value, place }) in &self.0 {
             let got = actual.get(name.as_str()).copied().unwrap_or(UNSET);
-            if got != wanted {
-                dropped += &format!("\n  {place}: {name}={wanted} became {got}");
+            if got != value {
+                dropped += &format!("\n  {place}: {name}={value} became {got}");
             }
         }
         ensure!(
@@ -56,17 +64,25 @@ impl Config {
 
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|(name, (value, _))| match value.as_str() {
-            UNSET => writeln!(f, "# {name} is not set"),
-            value => writeln!(f, "{name}={value}"),
-        })
+        for (name, Wanted { value, .. }) in &self.0 {
+            if value == UNSET {
+                writeln!(f, "# {name} is not set")?;
+            } else {
+                writeln!(f, "{name}={value}")?;
+            }
+        }
+        Ok(())
     }
 }
 
+/// The name and the value of the option that `line` sets or unsets.
 fn option(line: &str) -> Option<(&str, &str)> {
     let unset = line.strip_prefix("# ").and_then(|rest| rest.strip_suffix(" is not set"));
-    let (name, value) = unset.map(|name| (name, UNSET)).or_else(|| line.split_once('='))?;
-    name.starts_with("CONFIG_").then_some((name.trim(), value.trim()))
+    let (name, value) = match unset {
+        Some(name) => (name, UNSET),
+        None => line.split_once('=')?,
+    };
+    if name.starts_with("CONFIG_") { Some((name.trim(), value.trim())) } else { None }
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use anyhow::Result;
 use ukl_host::process::command;
 use ukl_host::{Job, files};
 
-use crate::Builder;
+use crate::{Builder, recipe};
 
 /// The drivers of our virtual machine, each after those that it needs. Some may be built in.
 const DRIVERS: [&str; 7] = [
@@ -34,21 +34,24 @@ impl Builder<'_> {
     /// Debian 12's cloud kernel of the same `release` as ours.
     pub fn debian_kernel(&self, release: &str) -> Result<DebianKernel> {
         let package = format!("linux-image-{release}+deb12-cloud-amd64");
-        let keep = |job: &Job, unpacked: &Path, out: &Path| {
-            for path in files::list(unpacked)? {
-                let name = path.file_name().unwrap_or_default().to_string_lossy();
-                if name.starts_with("vmlinuz") {
-                    files::rename(&unpacked.join(&path), &out.join("vmlinuz"))?;
-                } else if name.strip_suffix(".ko.xz").is_some_and(|it| DRIVERS.contains(&it)) {
-                    files::rename(&unpacked.join(&path), &out.join(&*name))?;
-                    job.run(command("xz").arg("-d").arg(out.join(&*name)))?;
-                }
-            }
-            Ok(())
-        };
-        let entry = self.binary_from_apt(&package, keep)?;
+        let entry =
+            self.binary_from_apt(&recipe::DEBIAN_KERNEL, &package, keep_kernel_and_drivers)?;
         let modules = DRIVERS.iter().map(|name| entry.join(format!("{name}.ko")));
         let modules = modules.filter(|path| path.exists()).collect();
         Ok(DebianKernel { package, image: entry.join("vmlinuz"), modules })
     }
+}
+
+fn keep_kernel_and_drivers(job: &Job, unpacked: &Path, out: &Path) -> Result<()> {
+    for path in files::list(unpacked)? {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if name.starts_with("vmlinuz") {
+            files::rename(&unpacked.join(&path), &out.join("vmlinuz"))?;
+        } else if name.strip_suffix(".ko.xz").is_some_and(|module| DRIVERS.contains(&module)) {
+            let packed = out.join(&*name);
+            files::rename(&unpacked.join(&path), &packed)?;
+            job.run(command("xz").arg("-d").arg(packed))?;
+        }
+    }
+    Ok(())
 }

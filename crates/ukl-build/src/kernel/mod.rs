@@ -18,9 +18,10 @@ use ukl_manifest::Kernel;
 
 use self::config::Config;
 pub use self::debian::DebianKernel;
+pub(crate) use self::specialize::kept_parts;
 pub use self::tree::{APP_FOLDER, NEW_FILES, patches};
-use crate::Builder;
 use crate::sources::Fetched;
+use crate::{Builder, recipe};
 
 /// A configured kernel in the lasting tree, which is locked while this lives.
 struct Kbuild {
@@ -37,6 +38,18 @@ impl Kbuild {
         make.arg("KBUILD_BUILD_TIMESTAMP=@0").arg(make_jobs());
         make
     }
+
+    /// Builds `vmlinux`, and returns the compiler's warnings.
+    fn build(&self, job: &Job) -> Result<String> {
+        let mut warnings = String::new();
+        job.run_reading(self.make().arg("vmlinux"), |line| {
+            if line.contains("warning:") {
+                warnings += &format!("{line}\n");
+            }
+            Some(line)
+        })?;
+        Ok(warnings)
+    }
 }
 
 impl Builder<'_> {
@@ -45,35 +58,29 @@ impl Builder<'_> {
         let source = self.linux_source()?;
         let (dir, _lock) = self.linux_workspace(&source)?;
         let patch = |job: &Job| tree::prepare(job, &source, &self.assets, &dir, &[]);
-        work(&self.cache.stage("patch", "Patching Linux", patch)?)
+        let patched = self.cache.stage("patch", "Patching Linux", patch)?;
+        work(&patched)
     }
 
     /// The entry with `vmlinux`, its `config`, its `release`, and the build's `warnings`.
     pub fn kernel(&self, choice: &Kernel, ring0: bool) -> Result<PathBuf> {
         self.check_bindings()?;
-        let key = self.compiler.clone().with(self.config(choice, ring0)?.to_string());
-        let key = tree::add_changes(key.with(self.linux_source()?.id), app_sources(choice, ring0))?;
-        let debug = if choice.debug { "the debug kernel" } else { "Linux" };
-        let title = format!("Building {debug} {}", if ring0 { "with UKL" } else { "without UKL" });
+        let config = self.config(choice, ring0)?;
+        let key = self.compiler.clone().with(config.to_string()).with(self.linux_source()?.id);
+        let key = tree::add_changes(key, app_sources(choice, ring0))?;
 
-        self.cache.entry("kernel", key, &title, |job, out| {
+        let name = if choice.debug { "the debug kernel" } else { "Linux" };
+        let variant = if ring0 { "with UKL" } else { "without UKL" };
+        let title = format!("Building {name} {variant}");
+        recipe::KERNEL.entry(self.cache, key, &title, |job, out| {
             let kbuild = self.configure(job, choice, ring0)?;
-            let mut warnings = String::new();
-            job.run_reading(kbuild.make().arg("vmlinux"), |line| {
-                if line.contains("warning:") {
-                    warnings += &format!("{line}\n");
-                }
-                Some(line)
-            })?;
+            let warnings = kbuild.build(job)?;
 
+            let objects = &kbuild.objects;
             files::write(&out.join("warnings"), warnings)?;
-            let kept = [
-                (".config", "config"),
-                ("include/config/kernel.release", "release"),
-                ("vmlinux", "vmlinux"),
-            ];
-            kept.iter()
-                .try_for_each(|(from, to)| files::copy(&kbuild.objects.join(from), &out.join(to)))
+            files::copy(&objects.join(".config"), &out.join("config"))?;
+            files::copy(&objects.join("include/config/kernel.release"), &out.join("release"))?;
+            files::copy(&objects.join("vmlinux"), &out.join("vmlinux"))
         })
     }
 
@@ -83,16 +90,12 @@ impl Builder<'_> {
 
     fn configure(&self, job: &Job, choice: &Kernel, ring0: bool) -> Result<Kbuild> {
         let source = self.linux_source()?;
-        let (work, _lock) = self.linux_workspace(&source)?;
+        let (work, lock) = self.linux_workspace(&source)?;
         let tree = tree::prepare(job, &source, &self.assets, &work, app_sources(choice, ring0))?;
+        let kbuild = Kbuild { tree, objects: work.join(objects_folder(choice)), _lock: lock };
 
-        // Few files depend on CONFIG_UKL, so the baseline shares its objects with ring 0.
-        let key = choice.config.iter().fold(Key::default(), |key, path| key.with_name(path));
-        let key = choice.profiles.iter().fold(key, |key, profile| key.with(profile.to_string()));
-        let objects = work.join(format!("objects-{}", key.with([choice.debug.into()]).finish()));
-        let kbuild = Kbuild { tree, objects, _lock };
-
-        let (config, wanted) = (self.config(choice, ring0)?, kbuild.objects.join("wanted.config"));
+        let config = self.config(choice, ring0)?;
+        let wanted = kbuild.objects.join("wanted.config");
         files::write(&wanted, config.to_string())?;
         let all_config = format!("KCONFIG_ALLCONFIG={}", wanted.display());
         job.run(kbuild.make().args([&all_config, "allnoconfig"]))?;
@@ -102,10 +105,17 @@ impl Builder<'_> {
 
     /// Our fragments, then the user's.
     fn config(&self, choice: &Kernel, ring0: bool) -> Result<Config> {
-        let ours = [("base", true), ("debug", choice.debug), ("ukl", ring0)];
-        let ours = ours.iter().filter(|(_, wanted)| *wanted).map(|(name, _)| name.to_string());
-        let ours = ours.chain(choice.profiles.iter().map(ToString::to_string));
-        let ours = ours.map(|name| self.assets.join(format!("kernel/config/{name}.config")));
+        let mut names = vec!["base".to_owned()];
+        if choice.debug {
+            names.push("debug".into());
+        }
+        if ring0 {
+            names.push("ukl".into());
+        }
+        names.extend(choice.profiles.iter().map(ToString::to_string));
+
+        let folder = self.assets.join("kernel/config");
+        let ours = names.iter().map(|name| folder.join(format!("{name}.config")));
         Config::merge(ours.chain(choice.config.iter().cloned()))
     }
 
@@ -118,6 +128,19 @@ impl Builder<'_> {
         );
         Ok(())
     }
+}
+
+/// The folder for the objects of this configuration. Few files depend on CONFIG_UKL, so the
+/// baseline shares its folder with ring 0.
+fn objects_folder(choice: &Kernel) -> String {
+    let mut key = Key::default();
+    for fragment in &choice.config {
+        key = key.with_name(fragment);
+    }
+    for profile in &choice.profiles {
+        key = key.with(profile.to_string());
+    }
+    format!("objects-{}", key.with([choice.debug.into()]).finish())
 }
 
 /// The baseline has no use for the application's kernel code.

@@ -3,116 +3,161 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use syscalls::x86_64::Sysno;
 use ukl_bundle::KernelPart;
 use ukl_host::{Key, files};
 use ukl_manifest::{Feature, Kernel};
 
 use crate::calls::Calls;
-use crate::{Builder, Contents};
+use crate::{Builder, Contents, recipe};
 
-/// A part of the general kernel.
+/// The optional parts that a specialised kernel has, each with the reason, for people.
+pub type KeptParts = BTreeMap<KernelPart, String>;
+
+/// An optional part of the general kernel.
 struct Part {
-    name: KernelPart,
+    id: KernelPart,
     /// The calls that need it.
-    calls: &'static str,
+    calls: &'static [Sysno],
     /// Its lines in base.config, with those that depend on them.
-    options: &'static str,
+    options: &'static [&'static str],
 }
 
-const fn part(name: KernelPart, calls: &'static str, options: &'static str) -> Part {
-    Part { name, calls, options }
+const fn part(id: KernelPart, calls: &'static [Sysno], options: &'static [&'static str]) -> Part {
+    Part { id, calls, options }
 }
 
 const PARTS: [Part; 17] = [
-    part(KernelPart::Volumes, "", "BLOCK BLK_DEV VIRTIO_BLK EXT4_FS"),
+    part(KernelPart::Volumes, &[], &["BLOCK", "BLK_DEV", "VIRTIO_BLK", "EXT4_FS"]),
     // A seccomp filter is a socket filter.
     part(
         KernelPart::Network,
-        "socket socketpair seccomp prctl",
-        "NET UNIX PACKET INET IPV6 SYN_COOKIES TLS NETDEVICES NET_CORE VIRTIO_NET SECCOMP_FILTER",
+        &[Sysno::socket, Sysno::socketpair, Sysno::seccomp, Sysno::prctl],
+        &[
+            "NET",
+            "UNIX",
+            "PACKET",
+            "INET",
+            "IPV6",
+            "SYN_COOKIES",
+            "TLS",
+            "NETDEVICES",
+            "NET_CORE",
+            "VIRTIO_NET",
+            "SECCOMP_FILTER",
+        ],
     ),
-    part(KernelPart::Seccomp, "seccomp prctl", "SECCOMP SECCOMP_FILTER"),
-    part(KernelPart::Epoll, "epoll_create epoll_create1", "EPOLL"),
-    part(KernelPart::Signalfd, "signalfd signalfd4", "SIGNALFD"),
-    part(KernelPart::Timerfd, "timerfd_create", "TIMERFD"),
-    part(KernelPart::Eventfd, "eventfd eventfd2", "EVENTFD"),
-    part(KernelPart::Aio, "io_setup", "AIO"),
-    part(KernelPart::IoUring, "io_uring_setup", "IO_URING"),
-    part(KernelPart::SystemVIpc, "msgget semget shmget", "SYSVIPC"),
-    part(KernelPart::MessageQueues, "mq_open", "POSIX_MQUEUE"),
+    part(KernelPart::Seccomp, &[Sysno::seccomp, Sysno::prctl], &["SECCOMP", "SECCOMP_FILTER"]),
+    part(KernelPart::Epoll, &[Sysno::epoll_create, Sysno::epoll_create1], &["EPOLL"]),
+    part(KernelPart::Signalfd, &[Sysno::signalfd, Sysno::signalfd4], &["SIGNALFD"]),
+    part(KernelPart::Timerfd, &[Sysno::timerfd_create], &["TIMERFD"]),
+    part(KernelPart::Eventfd, &[Sysno::eventfd, Sysno::eventfd2], &["EVENTFD"]),
+    part(KernelPart::Aio, &[Sysno::io_setup], &["AIO"]),
+    part(KernelPart::IoUring, &[Sysno::io_uring_setup], &["IO_URING"]),
+    part(KernelPart::SystemVIpc, &[Sysno::msgget, Sysno::semget, Sysno::shmget], &["SYSVIPC"]),
+    part(KernelPart::MessageQueues, &[Sysno::mq_open], &["POSIX_MQUEUE"]),
     part(
         KernelPart::CrossMemoryAccess,
-        "process_vm_readv process_vm_writev",
-        "CROSS_MEMORY_ATTACH",
+        &[Sysno::process_vm_readv, Sysno::process_vm_writev],
+        &["CROSS_MEMORY_ATTACH"],
     ),
-    part(KernelPart::FileLocks, "flock fcntl", "FILE_LOCKING"),
-    part(KernelPart::Inotify, "inotify_init inotify_init1", "INOTIFY_USER"),
-    part(KernelPart::FileHandles, "name_to_handle_at open_by_handle_at", "FHANDLE"),
-    part(KernelPart::PortIo, "iopl ioperm", "X86_IOPL_IOPERM"),
-    part(KernelPart::Ldt, "modify_ldt", "MODIFY_LDT_SYSCALL"),
+    part(KernelPart::FileLocks, &[Sysno::flock, Sysno::fcntl], &["FILE_LOCKING"]),
+    part(KernelPart::Inotify, &[Sysno::inotify_init, Sysno::inotify_init1], &["INOTIFY_USER"]),
+    part(
+        KernelPart::FileHandles,
+        &[Sysno::name_to_handle_at, Sysno::open_by_handle_at],
+        &["FHANDLE"],
+    ),
+    part(KernelPart::PortIo, &[Sysno::iopl, Sysno::ioperm], &["X86_IOPL_IOPERM"]),
+    part(KernelPart::Ldt, &[Sysno::modify_ldt], &["MODIFY_LDT_SYSCALL"]),
 ];
 
-impl Builder<'_> {
-    /// The kernel for `contents`, and if it is specialised, why each part is in it.
-    pub(crate) fn specialize(
-        &self,
-        contents: &Contents,
-    ) -> Result<(Kernel, BTreeMap<KernelPart, String>)> {
-        let mut kernel = contents.kernel.clone();
-        if !kernel.specialize {
-            return Ok((kernel, BTreeMap::new()));
-        }
-        let calls = Calls::of(contents)?;
-        let unknown = calls.sites().filter(|site| site.unknown).count();
-        let (names, mut kept, mut unset) = (calls.names(), BTreeMap::new(), BTreeSet::new());
-        for part in PARTS {
-            match part.reason(&kernel, &contents.features, &names, unknown) {
-                Some(reason) => drop(kept.insert(part.name, reason)),
-                None => unset.extend(part.options.split(' ')),
-            }
-        }
+/// Analyses the application, if its kernel is to be specialised, and says which parts it needs.
+pub fn kept_parts(contents: &Contents) -> Result<Option<KeptParts>> {
+    if !contents.kernel.specialize {
+        return Ok(None);
+    }
+    let calls = Calls::of(contents)?;
+    let demands = Demands {
+        calls: calls.known(),
+        unknown_sites: calls.sites().filter(|site| site.unknown).count(),
+        features: contents.features.clone(),
+        has_profile: contents.kernel.debug || !contents.kernel.profiles.is_empty(),
+    };
+    Ok(Some(demands.kept_parts()))
+}
 
-        let mut text = files::read_text(&self.assets.join("kernel/config/small.config"))?;
-        text.extend(unset.iter().map(|option| format!("# CONFIG_{option} is not set\n")));
-        let entry = self.cache.entry(
-            "fragment",
-            Key::default().with(&text),
-            "Specialising the kernel",
-            |_, out| files::write(&out.join("specialized.config"), &text),
-        )?;
-        kernel.config.insert(0, entry.join("specialized.config"));
-        Ok((kernel, kept))
+impl Builder<'_> {
+    /// The kernel `choice` with only the `kept` parts, or with `None` all of them.
+    pub(crate) fn specialize(&self, choice: &Kernel, kept: Option<&KeptParts>) -> Result<Kernel> {
+        let mut choice = choice.clone();
+        let Some(kept) = kept else { return Ok(choice) };
+
+        let small = files::read_text(&self.assets.join("kernel/config/small.config"))?;
+        let text = small + &unset_others(kept);
+        let key = Key::default().with(&text);
+        let entry =
+            recipe::FRAGMENT.entry(self.cache, key, "Specialising the kernel", |_, out| {
+                files::write(&out.join("specialized.config"), &text)
+            })?;
+        // The user's own fragments come later, and so win.
+        choice.config.insert(0, entry.join("specialized.config"));
+        Ok(choice)
     }
 }
 
-impl Part {
-    fn reason(
-        &self,
-        kernel: &Kernel,
-        features: &BTreeSet<Feature>,
-        calls: &BTreeSet<String>,
-        unknown: usize,
-    ) -> Option<String> {
-        let runs_anything = features.contains(&Feature::Neighbours);
-        let exec = ["execve", "execveat"].into_iter().find(|it| calls.contains(*it));
-        Some(match self.calls.split(' ').find(|call| calls.contains(*call)) {
-            Some(call) => format!("the application can call {call}"),
-            None if features
-                .iter()
-                .any(|&feature| KernelPart::providing(feature) == Some(self.name)) =>
-            {
-                "the manifest or a flag needs it".into()
-            }
-            None if kernel.debug || !kernel.profiles.is_empty() => {
-                "a kernel profile may need it".into()
-            }
-            None if self.calls.is_empty() => return None,
-            None if unknown > 0 => format!("{unknown} of the application's calls are unknown"),
-            None if runs_anything => "other processes may need it".into(),
-            None => {
-                format!("the application can call {}, to run a program that may need it", exec?)
-            }
-        })
+/// The Kconfig lines that turn off every part but the `kept` ones.
+fn unset_others(kept: &KeptParts) -> String {
+    let left_out = PARTS.iter().filter(|part| !kept.contains_key(&part.id));
+    let options: BTreeSet<_> = left_out.flat_map(|part| part.options).collect();
+    options.iter().map(|option| format!("# CONFIG_{option} is not set\n")).collect()
+}
+
+/// All that can make a kernel need a part.
+#[derive(Default)]
+struct Demands {
+    /// The calls that the application is known to make.
+    calls: BTreeSet<Sysno>,
+    /// The number of its `syscall` instructions that may make any call.
+    unknown_sites: usize,
+    features: BTreeSet<Feature>,
+    /// Whether the kernel has a profile, or is the debug kernel.
+    has_profile: bool,
+}
+
+impl Demands {
+    fn kept_parts(&self) -> KeptParts {
+        PARTS.iter().filter_map(|part| Some((part.id, self.reason_to_keep(part)?))).collect()
+    }
+
+    fn reason_to_keep(&self, part: &Part) -> Option<String> {
+        if let Some(call) = self.first_call_of(part.calls) {
+            return Some(format!("the application can call {call}"));
+        }
+        if self.features.iter().any(|&feature| KernelPart::providing(feature) == Some(part.id)) {
+            return Some("the manifest or a flag needs it".into());
+        }
+        if self.has_profile {
+            return Some("a kernel profile may need it".into());
+        }
+
+        // The other reasons are calls that the analysis cannot see.
+        if part.calls.is_empty() {
+            return None;
+        }
+        if self.unknown_sites > 0 {
+            return Some(format!("{} of the application's calls are unknown", self.unknown_sites));
+        }
+        if self.features.contains(&Feature::Neighbours) {
+            return Some("other processes may need it".into());
+        }
+        let exec = self.first_call_of(&[Sysno::execve, Sysno::execveat])?;
+        Some(format!("the application can call {exec}, to run a program that may need it"))
+    }
+
+    /// The name of the first of `calls` that the application makes.
+    fn first_call_of(&self, calls: &[Sysno]) -> Option<&'static str> {
+        calls.iter().find(|call| self.calls.contains(call)).map(Sysno::name)
     }
 }
 
@@ -120,28 +165,46 @@ impl Part {
 mod tests {
     use super::*;
 
+    fn kept(calls: &[Sysno], unknown_sites: usize) -> KeptParts {
+        let calls = calls.iter().copied().collect();
+        Demands { calls, unknown_sites, ..Demands::default() }.kept_parts()
+    }
+
+    fn names(kept: KeptParts) -> Vec<String> {
+        let parts = PARTS.iter().filter(|part| kept.contains_key(&part.id));
+        parts.map(|part| part.id.to_string()).collect()
+    }
+
     #[test]
-    fn every_part_names_real_calls_and_options() {
+    fn every_part_names_real_options() {
         let (_, base) = crate::assets::under("kernel/config/base").next().unwrap();
-        let calls: BTreeSet<_> = (0..500).map(crate::calls::name).collect();
+        let base = String::from_utf8_lossy(base);
         for part in PARTS {
-            assert!(part.calls.split_whitespace().all(|it| calls.contains(it)), "{}", part.name);
-            let is_set = |it| String::from_utf8_lossy(base).contains(&format!("CONFIG_{it}=y"));
-            assert!(part.options.split(' ').all(is_set), "{}", part.name);
+            for option in part.options {
+                assert!(base.contains(&format!("CONFIG_{option}=y")), "{}: {option}", part.id);
+            }
         }
     }
 
     #[test]
     fn unknown_calls_keep_every_call() {
-        let kept = |calls: &[&str], unknown| {
-            let calls = calls.iter().map(ToString::to_string).collect();
-            let needed = |it: &&Part| {
-                it.reason(&Kernel::default(), &BTreeSet::new(), &calls, unknown).is_some()
-            };
-            PARTS.iter().filter(needed).map(|it| it.name.to_string()).collect::<Vec<_>>()
-        };
-        assert_eq!(kept(&["write", "socket", "eventfd2"], 0), ["network", "eventfd"]);
-        assert_eq!(kept(&["write"], 1).len(), PARTS.len() - 1);
-        assert_eq!(kept(&["execve"], 0), kept(&[], 1));
+        let calls = [Sysno::write, Sysno::socket, Sysno::eventfd2];
+        assert_eq!(names(kept(&calls, 0)), ["network", "eventfd"]);
+        assert_eq!(kept(&[Sysno::write], 1).len(), PARTS.len() - 1);
+        assert_eq!(names(kept(&[Sysno::execve], 0)), names(kept(&[], 1)));
+    }
+
+    #[test]
+    fn a_feature_keeps_its_part_and_says_so() {
+        let demands = Demands { features: [Feature::Volumes].into(), ..Demands::default() };
+        let reason = "the manifest or a flag needs it".to_owned();
+        assert_eq!(demands.kept_parts(), [(KernelPart::Volumes, reason)].into());
+    }
+
+    #[test]
+    fn the_fragment_unsets_the_other_parts_in_order() {
+        let lines = "# CONFIG_BLK_DEV is not set\n# CONFIG_BLOCK is not set\n\
+                     # CONFIG_EXT4_FS is not set\n# CONFIG_VIRTIO_BLK is not set\n";
+        assert_eq!(unset_others(&kept(&[], 1)), lines);
     }
 }

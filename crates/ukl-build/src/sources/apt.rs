@@ -9,18 +9,21 @@ use ukl_host::cache::Scratch;
 use ukl_host::process::command;
 use ukl_host::{Job, Key, files, sha256_of_file, tools};
 
-use super::{Fetched, Form, require_series};
+use super::require_series;
+use super::unpack::{Fetched, Form};
+use crate::recipe::{self, Recipe};
 use crate::{Builder, memo};
 
 /// The kind of cache entry that holds a package. It pins the version until it is removed.
-pub const PINS: &str = "apt";
+pub const PINS: &str = recipe::APT_PACKAGE.kind;
 
 impl Builder<'_> {
     /// The tarball that the binary package `package` installs under /usr/src.
     pub(super) fn tarball_from_apt(&self, package: &str) -> Result<Fetched> {
-        let entry = self.binary_from_apt(package, |_, unpacked, out| {
+        let entry = self.binary_from_apt(&recipe::APT_PACKAGE, package, |_, unpacked, out| {
             let tarball = find(&unpacked.join("usr/src"), ".tar.xz")?;
-            files::write(&out.join("id"), Key::default().with(sha256_of_file(&tarball)?).finish())?;
+            let id = Key::default().with(sha256_of_file(&tarball)?).finish();
+            files::write(&out.join("id"), id)?;
             files::rename(&tarball, &out.join("tarball"))
         })?;
         Ok(Fetched {
@@ -32,10 +35,11 @@ impl Builder<'_> {
     /// The entry that `keep` fills from the files of the binary package `package`.
     pub(crate) fn binary_from_apt(
         &self,
+        recipe: &Recipe,
         package: &str,
         keep: impl FnOnce(&Job, &Path, &Path) -> Result<()>,
     ) -> Result<PathBuf> {
-        self.pin(package, |job, out, mut apt| {
+        self.pin(recipe, package, |job, out, mut apt| {
             let scratch = Scratch::new(out.join("deb"))?;
             job.run(apt.args(["download", package]).current_dir(scratch.path()))?;
             let deb = find(scratch.path(), ".deb")?;
@@ -46,24 +50,28 @@ impl Builder<'_> {
 
     /// The source package `package`, with Debian's fixes.
     pub(super) fn package_from_apt(&self, package: &str, series: Option<&str>) -> Result<Fetched> {
-        let entry = self.pin(&format!("the source of {package}"), |job, out, mut apt| {
+        let what = format!("the source of {package}");
+        let entry = self.pin(&recipe::APT_PACKAGE, &what, |job, out, mut apt| {
             job.run(apt.args(["source", "--download-only", package]).current_dir(out))
         })?;
         let dsc = find(&entry, ".dsc")?;
         if let Some(series) = series {
             let name = dsc.file_stem().unwrap_or_default().to_string_lossy();
-            require_series(package, name.split_once('_').unwrap_or_default().1, series)?;
+            let (_, version) = name.split_once('_').unwrap_or_default();
+            require_series(package, version, series)?;
         }
         Ok(Fetched { id: Key::default().with_content(&dsc)?.finish(), form: Form::Package(dsc) })
     }
 
+    /// The entry that `get` fills, with an `apt-get` whose package lists are up to date.
     fn pin(
         &self,
+        recipe: &Recipe,
         what: &str,
         get: impl FnOnce(&Job, &Path, Command) -> Result<()>,
     ) -> Result<PathBuf> {
         let title = format!("Fetching {what}");
-        self.cache.entry(PINS, Key::default().with(what), &title, |job, out| {
+        recipe.entry(self.cache, Key::default().with(what), &title, |job, out| {
             ensure!(tools::find("apt-get").is_some(), "this host has no apt");
             let (state, _lock) = self.cache.workspace("apt", &title)?;
             memo(&self.apt_updated, || {
@@ -100,13 +108,13 @@ fn write_sources(state: &Path) -> Result<()> {
         files::create_dir(&state.join(dir))?;
     }
     let parts = fs::read_dir("/etc/apt/sources.list.d").into_iter().flatten().flatten();
-    for (index, path) in
-        parts.map(|part| part.path()).chain(["/etc/apt/sources.list".into()]).enumerate()
-    {
+    let host_files = parts.map(|part| part.path()).chain(["/etc/apt/sources.list".into()]);
+    for (index, path) in host_files.enumerate() {
         let Ok(text) = fs::read_to_string(&path) else { continue };
-        let (extension, derived) = match path.extension().and_then(|it| it.to_str()) {
-            Some(it @ "list") => (it, derive_lines(&text, codename)),
-            Some(it @ "sources") => (it, derive_stanzas(&text, codename)),
+        let extension = path.extension().unwrap_or_default().to_string_lossy();
+        let derived = match &*extension {
+            "list" => derive_lines(&text, codename),
+            "sources" => derive_stanzas(&text, codename),
             _ => continue,
         };
         files::write(&state.join(format!("sources/{index}.{extension}")), derived)?;
@@ -120,36 +128,45 @@ fn is_own_suite(suite: &str, codename: &str) -> bool {
     release == codename || ["stable", "oldstable", "oldoldstable"].contains(&release)
 }
 
+/// Derives from a `.list` file, whose lines are `deb [OPTIONS] URI SUITE COMPONENT...`.
 fn derive_lines(text: &str, codename: &str) -> String {
-    let derive = |line: &str| {
-        let rest = line.trim().strip_prefix("deb")?.strip_prefix([' ', '\t'])?;
-        let mut words = rest.rsplit(']').next()?.split_whitespace();
-        let (suite, component) = (words.nth(1)?, words.next()?);
-        let own =
-            is_own_suite(suite, codename) && (component == "main" || words.any(|it| it == "main"));
-        own.then(|| format!("deb {rest}\ndeb-src {rest}\n"))
-    };
-    text.lines().filter_map(derive).collect()
+    let mut derived = String::new();
+    for line in text.lines().map(str::trim) {
+        let Some(rest) = line.strip_prefix("deb ").or(line.strip_prefix("deb\t")) else { continue };
+        let after_options = rest.rsplit(']').next().unwrap_or_default();
+        let words: Vec<_> = after_options.split_whitespace().collect();
+        let [_uri, suite, components @ ..] = words.as_slice() else { continue };
+        if is_own_suite(suite, codename) && components.contains(&"main") {
+            derived += &format!("deb {rest}\ndeb-src {rest}\n");
+        }
+    }
+    derived
 }
 
+/// Derives from a `.sources` file, which has a paragraph of fields for each repository.
 fn derive_stanzas(text: &str, codename: &str) -> String {
-    let derive = |stanza: &str| {
-        let words = |field| {
-            stanza.lines().find_map(|line| line.strip_prefix(field)).map(str::split_whitespace)
+    let mut derived = String::new();
+    for stanza in text.split("\n\n") {
+        let words_of = |field| {
+            let value = stanza.lines().find_map(|line| line.strip_prefix(field));
+            value.unwrap_or_default().split_whitespace()
         };
-        let own = words("Suites:")?.any(|suite| is_own_suite(suite, codename))
-            && words("Components:")?.any(|component| component == "main");
-        let rest: Vec<_> =
-            stanza.lines().filter(|line| !line.is_empty() && !line.starts_with("Types:")).collect();
-        own.then(|| format!("Types: deb deb-src\n{}\n\n", rest.join("\n")))
-    };
-    text.split("\n\n").filter_map(derive).collect()
+        let is_own = words_of("Suites:").any(|suite| is_own_suite(suite, codename));
+        let has_main = words_of("Components:").any(|component| component == "main");
+        if is_own && has_main {
+            let is_kept = |line: &&str| !line.is_empty() && !line.starts_with("Types:");
+            let fields: Vec<_> = stanza.lines().filter(is_kept).collect();
+            derived += &format!("Types: deb deb-src\n{}\n\n", fields.join("\n"));
+        }
+    }
+    derived
 }
 
+/// The first path under `dir` that ends with `suffix`.
 fn find(dir: &Path, suffix: &str) -> Result<PathBuf> {
-    let paths = files::walk(dir).filter_map(|entry| Some(entry.ok()?.into_path()));
-    let mut found = paths.filter(|path| path.to_string_lossy().ends_with(suffix));
-    found.next().with_context(|| format!("the package has no {suffix} file"))
+    let mut paths = files::walk(dir).flatten().map(|entry| entry.into_path());
+    let found = paths.find(|path| path.to_string_lossy().ends_with(suffix));
+    found.with_context(|| format!("the package has no {suffix} file"))
 }
 
 #[cfg(test)]

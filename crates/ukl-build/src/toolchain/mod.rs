@@ -1,5 +1,6 @@
 //! Compilers for the glibc target, which an application's own build system can use.
 
+mod arguments;
 pub mod wrapper;
 
 use std::env;
@@ -9,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use ukl_host::{Key, files};
 
-use crate::{Builder, Libc};
+use crate::{Builder, Libc, recipe};
 
 /// Scripts that stand in for `gcc` and `g++`.
 #[derive(Clone, Debug)]
@@ -46,26 +47,19 @@ impl Builder<'_> {
         let tool = env::current_exe().context("cannot find this program's own path")?;
 
         let key = self.compiler.clone().with_name(sysroot).with_content(&headers)?;
-        let entry_key = key.clone().with_name(library).with_name(&tool);
-        let dir = self.cache.entry(
-            "toolchain",
-            entry_key,
-            "Writing the compiler wrappers",
-            |_, out| {
-                for compiler in ["gcc", "g++"] {
-                    files::write_executable(
-                        &out.join(format!("bin/ukl-{compiler}")),
-                        script(&tool, compiler, sysroot),
-                    )?;
-                }
-                files::copy_tree(&headers, &out.join("include"))?;
-                files::copy(
-                    library,
-                    &out.join("lib").join(library.file_name().unwrap_or_default()),
-                )?;
-                files::write(&out.join("lib/pkgconfig/ukl-shortcuts.pc"), PKG_CONFIG)
-            },
-        )?;
+        let key = recipe::TOOLCHAIN.add_to(key);
+
+        let entry_key = key.clone().with_name(library).with_name(&tool).with(PKG_CONFIG);
+        let title = "Writing the compiler wrappers";
+        let dir = recipe::TOOLCHAIN.entry(self.cache, entry_key, title, |_, out| {
+            for compiler in ["gcc", "g++"] {
+                let path = out.join(format!("bin/ukl-{compiler}"));
+                files::write_executable(&path, script(&tool, compiler, sysroot))?;
+            }
+            files::copy_tree(&headers, &out.join("include"))?;
+            files::copy(library, &out.join("lib").join(library.file_name().unwrap_or_default()))?;
+            files::write(&out.join("lib/pkgconfig/ukl-shortcuts.pc"), PKG_CONFIG)
+        })?;
         Ok(Toolchain { dir, key })
     }
 }
@@ -80,12 +74,24 @@ const PKG_CONFIG: &str = concat!(
     "Libs: -L${prefix}/lib -lukl_shortcuts\n",
 );
 
+/// A shell script that runs [`wrapper::run`] in `tool`. It finds the toolchain by its own path.
 fn script(tool: &Path, compiler: &str, sysroot: &Path) -> Vec<u8> {
-    let quote = |path: &Path| {
-        let parts: Vec<_> = path.as_os_str().as_bytes().split(|&byte| byte == b'\'').collect();
-        [b"'", &parts.join(br"'\''".as_slice())[..], b"'"].concat()
-    };
-    let middle = format!(" {} {compiler} ", wrapper::ARGUMENT);
-    let end = b" \"${0%/*}/..\" \"$@\"\n";
-    [b"#!/bin/sh\nexec ", &quote(tool)[..], middle.as_bytes(), &quote(sysroot), end].concat()
+    let mut script = b"#!/bin/sh\nexec ".to_vec();
+    script.extend(shell_quote(tool));
+    script.extend(format!(" {} {compiler} ", wrapper::ARGUMENT).bytes());
+    script.extend(shell_quote(sysroot));
+    script.extend(b" \"${0%/*}/..\" \"$@\"\n");
+    script
+}
+
+fn shell_quote(path: &Path) -> Vec<u8> {
+    let mut quoted = vec![b'\''];
+    for &byte in path.as_os_str().as_bytes() {
+        match byte {
+            b'\'' => quoted.extend(br"'\''"),
+            _ => quoted.push(byte),
+        }
+    }
+    quoted.push(b'\'');
+    quoted
 }
