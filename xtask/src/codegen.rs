@@ -19,11 +19,14 @@ impl Codegen {
     pub fn run(self, global: &Global, ui: &Ui) -> Result<()> {
         global.require(ui, &needed())?;
         let mut generator = crate::cargo("test --quiet --package ukl-sys --test current");
-        crate::run(generator.envs((!self.check).then_some(("UKL_CODEGEN", "1"))))
+        if !self.check {
+            generator.env("UKL_CODEGEN", "1");
+        }
+        crate::run(&mut generator)
     }
 }
 
 /// Only Debian's packaging shows whether libclang is there. Elsewhere, bindgen says if it is not.
 pub fn needed() -> Vec<Tool> {
-    ukl_host::tools::find("apt-get").map(|_| TOOLS.to_vec()).unwrap_or_default()
+    if ukl_host::tools::find("apt-get").is_some() { TOOLS.to_vec() } else { Vec::new() }
 }

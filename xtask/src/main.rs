@@ -3,17 +3,20 @@
 mod bench;
 mod codegen;
 mod conformance;
-mod guest;
 mod kernel;
 mod lint;
+mod parallel;
 mod test;
+mod trial;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use cargo_ukl::{Global, Ui};
 use clap::{Parser, Subcommand};
+use ukl_build::app::{Choices, Found};
+use ukl_build::{App, Builder};
 
 /// Links one application into Linux and runs it in ring 0
 #[derive(Parser)]
@@ -62,6 +65,14 @@ fn main() -> ExitCode {
 /// A path in the checkout.
 fn checkout(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(relative)
+}
+
+/// The application at a path in the checkout.
+fn app(builder: &Builder, path: &str) -> Result<App> {
+    match ukl_build::app::find(checkout(path).as_os_str(), &Choices::default(), builder.cache())? {
+        Found::App(app) => Ok(*app),
+        Found::Bundle(_) => bail!("{path} is a bundle"),
+    }
 }
 
 /// Cargo, in the checkout, with `words` as its arguments.

@@ -1,5 +1,8 @@
 //! `test`. No test is ever skipped: whatever one needs is built or installed first.
 
+use std::path::absolute;
+use std::process::Command;
+
 use anyhow::Result;
 use cargo_ukl::{Global, Ui};
 use clap::Args;
@@ -55,27 +58,19 @@ impl Test {
         // The tests would build these anyway, but for many minutes and out of sight.
         let cache = Cache::open(ui)?;
         let builder = global.builder(&cache)?;
-        let hello = crate::guest::app(&builder, "examples/hello")?;
+        let hello = crate::app(&builder, "examples/hello")?;
         for mode in [Mode::Shortcut, Mode::Linux] {
             builder.build(&hello, mode)?;
         }
 
-        let mut tests = crate::cargo(match self.extended {
-            false => "test --workspace --all-features --no-fail-fast --",
+        let mut tests = crate::cargo(if self.extended {
             // One of them cleans the cache.
-            true => "test --workspace --all-features --test extended -- --test-threads=1",
+            "test --workspace --all-features --test extended -- --test-threads=1"
+        } else {
+            "test --workspace --all-features --no-fail-fast --"
         });
-        for (variable, origin) in
-            [("UKL_LINUX_SOURCE", &global.linux_source), ("UKL_GLIBC_SOURCE", &global.glibc_source)]
-        {
-            match origin {
-                Some(Origin::Path(path)) => tests.env(variable, std::path::absolute(path)?),
-                Some(Origin::Url { url, sha256 }) => {
-                    tests.env(variable, format!("{url}#sha256={sha256}"))
-                }
-                _ => &mut tests,
-            };
-        }
+        pass_source(&mut tests, "UKL_LINUX_SOURCE", global.linux_source.as_ref())?;
+        pass_source(&mut tests, "UKL_GLIBC_SOURCE", global.glibc_source.as_ref())?;
         crate::run(tests.args(&self.filter))?;
         if self.filter.is_none() && !self.extended {
             Conformance::sample().run(global, ui)
@@ -83,4 +78,15 @@ impl Test {
             Ok(())
         }
     }
+}
+
+/// Makes the tests build from the source that the user has named, if any.
+fn pass_source(tests: &mut Command, variable: &str, origin: Option<&Origin>) -> Result<()> {
+    let value = match origin {
+        Some(Origin::Path(path)) => absolute(path)?.into_os_string(),
+        Some(Origin::Url { url, sha256 }) => format!("{url}#sha256={sha256}").into(),
+        _ => return Ok(()),
+    };
+    tests.env(variable, value);
+    Ok(())
 }

@@ -31,6 +31,12 @@ struct Stage {
     bar: Option<ProgressBar>,
 }
 
+impl Stage {
+    fn is_on_this_thread(&self) -> bool {
+        self.thread == thread::current().id()
+    }
+}
+
 impl Ui {
     /// Prints a line.
     pub fn note(&self, text: &str) {
@@ -76,15 +82,8 @@ impl Ui {
             self.note(title);
         }
         let mut stages = self.stages();
-        let bar =
-            (io::stderr().is_terminal() && stages.iter().all(|it| it.bar.is_none())).then(|| {
-                let style =
-                    ProgressStyle::with_template("  {spinner} {elapsed:>3} {wide_msg:.dim}");
-                let bar = ProgressBar::new_spinner()
-                    .with_style(style.unwrap_or(ProgressStyle::default_spinner()));
-                bar.enable_steady_tick(Duration::from_millis(120));
-                bar
-            });
+        let has_spinner = stages.iter().any(|stage| stage.bar.is_some());
+        let bar = (io::stderr().is_terminal() && !has_spinner).then(spinner);
         let now = Instant::now();
         stages.push(Stage {
             thread: thread::current().id(),
@@ -97,7 +96,7 @@ impl Ui {
 
     fn detail(&self, line: &str) {
         let mut stages = self.stages();
-        let Some(stage) = stages.iter_mut().rfind(|it| it.thread == thread::current().id()) else {
+        let Some(stage) = stages.iter_mut().rfind(|stage| stage.is_on_this_thread()) else {
             return;
         };
         let brief: String =
@@ -112,12 +111,14 @@ impl Ui {
 
     fn end(&self, ok: bool) {
         let mut stages = self.stages();
-        let Some(index) = stages.iter().rposition(|it| it.thread == thread::current().id()) else {
+        let Some(index) = stages.iter().rposition(Stage::is_on_this_thread) else {
             return;
         };
         let Stage { title, began, bar, .. } = stages.remove(index);
         drop(stages);
-        bar.inspect(ProgressBar::finish_and_clear);
+        if let Some(bar) = bar {
+            bar.finish_and_clear();
+        }
         if ok && began.elapsed() > WORTH_TIMING {
             self.note(&format!("  {title} took {} s", began.elapsed().as_secs()));
         }
@@ -143,6 +144,15 @@ pub fn output(text: &str) -> Result<()> {
     }
 }
 
+/// A live line that shows a stage's time and its latest output.
+fn spinner() -> ProgressBar {
+    let style = ProgressStyle::with_template("  {spinner} {elapsed:>3} {wide_msg:.dim}");
+    let bar =
+        ProgressBar::new_spinner().with_style(style.unwrap_or(ProgressStyle::default_spinner()));
+    bar.enable_steady_tick(Duration::from_millis(120));
+    bar
+}
+
 /// A closed standard error is no reason to stop.
 fn print(text: &str) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
@@ -151,8 +161,10 @@ fn print(text: &str) {
 /// Some Makefiles colour their output wherever it goes.
 fn without_colours(line: &str) -> String {
     let mut parts = line.split('\x1b');
-    let first = parts.next().unwrap_or_default();
-    parts.fold(first.to_owned(), |text, part| {
-        text + part.split_once('m').map_or(part, |(_, rest)| rest)
-    })
+    let mut text = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        // An escape sequence for a colour ends with `m`.
+        text += part.split_once('m').map_or(part, |(_, rest)| rest);
+    }
+    text
 }

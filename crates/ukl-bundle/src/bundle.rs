@@ -217,13 +217,4 @@ impl Bundle {
         }
         files::rename(&staging.path().join("new"), &out)
     }
-
-    /// The application's command line, which ends with `args`.
-    pub fn command(&self, args: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
-        let Launch { command, default_args, .. } = &self.launch;
-        let own = command.is_empty().then_some(&self.path);
-        let defaults = default_args.iter().filter(|_| args.is_empty());
-        let words = own.into_iter().chain(command).chain(&self.run.args).chain(defaults);
-        [words.map(|word| word.clone().into_bytes()).collect(), args].concat()
-    }
 }

@@ -1,46 +1,46 @@
-//! QEMU's machine protocol.
+//! What the rest of ukl asks of the program that runs a machine.
 
-use std::io::{BufRead, BufReader, Write};
+use std::net::{SocketAddr, SocketAddrV4};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::process::ExitStatus;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
-use serde_json::{Value, json};
+use anyhow::Result;
 
-pub struct Monitor {
-    stream: BufReader<UnixStream>,
-    negotiated: bool,
+/// A virtual machine monitor, with its machine running. Any thread may use it.
+pub trait Monitor: Send + Sync {
+    /// Listens on a port of the host's for the guest. Returns a warning if that works only poorly.
+    fn forward(&self, forward: Forward) -> Result<Option<String>>;
+
+    /// Under [`Accel::Icount`](crate::Accel::Icount), the instructions that the guest has run.
+    fn instructions(&self) -> Result<u64>;
+
+    /// Waits for a monitor that is ending by itself.
+    fn wait(&self) -> Result<ExitStatus>;
+
+    /// Stops the machine at once. The first call returns the lines that the monitor has printed.
+    fn stop(&self) -> Vec<String>;
 }
 
-impl Monitor {
-    pub fn new(stream: UnixStream) -> Result<Self> {
-        stream.set_read_timeout(Some(Duration::from_secs(30)))?;
-        Ok(Self { stream: BufReader::new(stream), negotiated: false })
-    }
+/// A machine that has been started, and our ends of its channels.
+///
+/// It stops when the monitor is stopped or dropped, or when the thread that started it ends.
+pub struct Started {
+    /// Its monitor.
+    pub monitor: Arc<dyn Monitor>,
+    /// Its serial console.
+    pub console: UnixStream,
+    /// Its virtio-serial port.
+    pub port: UnixStream,
+}
 
-    /// Runs a command and returns its result.
-    pub fn execute(&mut self, command: &str, arguments: Value) -> Result<Value> {
-        if !std::mem::replace(&mut self.negotiated, true) {
-            self.execute("qmp_capabilities", json!({}))?;
-        }
-        let request = json!({ "execute": command, "arguments": arguments }).to_string();
-        self.stream.get_mut().write_all(request.as_bytes())?;
-        // The greeting and events come on the same stream.
-        for line in (&mut self.stream).lines() {
-            let mut reply: Value =
-                serde_json::from_str(&line.context("QEMU's monitor does not answer")?)?;
-            if let Some(result) = reply.get_mut("return") {
-                return Ok(result.take());
-            } else if let Some(error) = reply.get("error") {
-                bail!("QEMU refused {command}: {}", error["desc"]);
-            }
-        }
-        bail!("QEMU has closed its monitor")
-    }
-
-    /// Runs a command of the human monitor and returns what it prints.
-    pub fn human(&mut self, line: &str) -> Result<String> {
-        let printed = self.execute("human-monitor-command", json!({ "command-line": line }))?;
-        Ok(printed.as_str().unwrap_or_default().trim().to_owned())
-    }
+/// A port of the host's that leads to the guest, on the user-mode network.
+#[derive(Clone, Copy, Debug)]
+pub struct Forward {
+    /// Where the host listens.
+    pub host: SocketAddr,
+    /// Where the guest does.
+    pub guest: SocketAddrV4,
+    /// UDP in place of TCP.
+    pub udp: bool,
 }

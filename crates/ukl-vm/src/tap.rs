@@ -2,17 +2,18 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Context, Result, ensure};
 use ukl_host::Key;
+
+use crate::Device;
 
 /// A tap device that this process has attached to.
 #[derive(Debug)]
 pub struct Tap {
     file: File,
-    /// The guest's hardware address. It is the same on each run, so that DHCP leases last.
-    pub(crate) mac: String,
+    mac: String,
 }
 
 impl Tap {
@@ -41,15 +42,24 @@ impl Tap {
             io::Error::last_os_error()
         );
 
-        let host = rustix::system::uname();
-        let hash = Key::default().with(host.nodename().to_bytes()).with(name).finish();
-        let mac = (0..5).fold("06".to_owned(), |mac, byte| mac + ":" + &hash[2 * byte..][..2]);
-        Ok(Self { file, mac })
+        Ok(Self { file, mac: lasting_mac(name) })
+    }
+
+    /// The guest's interface on it.
+    pub fn device(&self) -> Device<'_> {
+        Device::Tap { device: self.file.as_fd(), mac: &self.mac }
     }
 }
 
-impl AsFd for Tap {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
+/// A hardware address that is the same on each run with this device, so that DHCP leases last.
+fn lasting_mac(device_name: &str) -> String {
+    let host = rustix::system::uname();
+    let hash = Key::default().with(host.nodename().to_bytes()).with(device_name).finish();
+    // This first byte marks an address that no manufacturer has assigned.
+    let mut mac = "06".to_owned();
+    for byte in 0..5 {
+        mac += ":";
+        mac += &hash[2 * byte..][..2];
     }
+    mac
 }

@@ -1,18 +1,21 @@
 //! What it takes to reach `main`, on the general kernel, a specialised one and Debian's.
 
 use anyhow::{Result, ensure};
-use ukl_build::Bundle;
 use ukl_build::kernel::DebianKernel;
+use ukl_bundle::Bundle;
+use ukl_host::interrupt;
 use ukl_host::process::command;
 use ukl_manifest::{Mode, Size};
 use ukl_vm::Accel;
 
 use super::Run;
 use super::report::{Measure, Report};
-use crate::guest::{Guest, app};
+use crate::app;
+use crate::trial::Trial;
 
 /// Every kernel fails in the first, and boots in the second.
-const MEMORY_MIB: (u64, u64) = (12, 140);
+const TOO_LITTLE_MIB: u64 = 12;
+const ENOUGH_MIB: u64 = 140;
 
 impl Run<'_> {
     pub(super) fn boot(&self, report: &mut Report) -> Result<()> {
@@ -22,9 +25,10 @@ impl Run<'_> {
             app.manifest.kernel.specialize = name == "specialised";
             let contents = app.contents(self.builder.compile(&app)?)?;
             let bundle = self.builder.bundle(&contents, Mode::Shortcut)?;
-            let init = command("xz").arg("-c").arg(bundle.root().join("init")).output()?.stdout;
-            let image = self.builder.bzimage(&bundle, &contents)?.metadata()?.len();
-            report.add("Boot", Measure::Bytes, name, (image + init.len() as u64) as f64);
+            let packed_init = command("xz").arg("-c").arg(bundle.root().join("init")).output()?;
+            let kernel_bytes = self.builder.bzimage(&bundle, &contents)?.metadata()?.len();
+            let bytes = kernel_bytes + packed_init.stdout.len() as u64;
+            report.add("Boot", Measure::Bytes, name, bytes as f64);
             self.measure_boot(name, &bundle, None, report)?;
         }
         if self.bench.debian {
@@ -46,28 +50,33 @@ impl Run<'_> {
     ) -> Result<()> {
         self.ui.note(&format!("Booting the {name} kernel"));
         let boot = |accel, mebibytes| {
-            let mut guest = Guest::new(&self.builder, bundle, &[], 20);
-            (guest.spec.accel, guest.spec.memory) = (accel, Size::mebibytes(mebibytes));
-            // The kernel must be what finds too little, not the runner's estimate.
-            guest.media.small = true;
-            kernel.map(|kernel| guest.use_kernel(kernel)).transpose()?;
-            guest.run()
+            let mut trial = Trial::new(self.builder.cache(), bundle, &[], 20);
+            trial.flags.accel = accel;
+            trial.flags.memory = Some(Size::mebibytes(mebibytes));
+            // The kernel must be what finds too little, not our estimate of its needs.
+            trial.flags.experiment.least_memory = true;
+            if let Some(kernel) = kernel {
+                trial.use_kernel(kernel);
+            }
+            trial.run()
         };
-        let (mut fails, mut works) = MEMORY_MIB;
-        while works - fails > 1 {
-            let middle = fails.midpoint(works);
-            *if boot(Accel::Tcg, middle).is_ok() { &mut works } else { &mut fails } = middle;
-            ukl_host::interrupt::check()?;
+
+        let mut too_little = TOO_LITTLE_MIB;
+        let mut enough = ENOUGH_MIB;
+        while enough - too_little > 1 {
+            let middle = too_little.midpoint(enough);
+            match boot(Accel::Tcg, middle) {
+                Ok(_) => enough = middle,
+                Err(_) => too_little = middle,
+            }
+            interrupt::check()?;
         }
-        report.add("Boot", Measure::Memory, name, works as f64);
+        report.add("Boot", Measure::Memory, name, enough as f64);
+
         for _ in 0..self.bench.repeats {
             // A little more, because the least is not enough every time.
-            report.add(
-                "Boot",
-                Measure::Cost,
-                name,
-                boot(Accel::Icount, works + 2)?.trim().parse()?,
-            );
+            let instructions = boot(Accel::Icount, enough + 2)?.trim().parse()?;
+            report.add("Boot", Measure::Cost, name, instructions);
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use hdrhistogram::Histogram;
 use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
@@ -21,6 +21,13 @@ impl Exchange {
     }
 }
 
+/// A request that has been sent.
+struct InFlight<'a> {
+    sent: Instant,
+    /// The part of the reply that has not come yet.
+    due: &'a [u8],
+}
+
 pub struct Client {
     poll: Poll,
     streams: Vec<TcpStream>,
@@ -28,7 +35,8 @@ pub struct Client {
 
 impl Client {
     pub fn connect(address: SocketAddr, connections: usize) -> Result<Self> {
-        let (poll, mut streams) = (Poll::new()?, Vec::new());
+        let poll = Poll::new()?;
+        let mut streams = Vec::new();
         for index in 0..connections {
             let stream = std::net::TcpStream::connect(address)?;
             stream.set_nodelay(true)?;
@@ -42,17 +50,17 @@ impl Client {
     /// Makes `count` exchanges, going round `exchanges`. Returns their latencies, in microseconds.
     pub fn run(&mut self, exchanges: &[Exchange], count: usize) -> Result<Histogram<u64>> {
         let mut queue = exchanges.iter().cycle().take(count);
-        // For a connection: when its request went, and the part of the reply that is still due.
         let mut send = |mut stream: &TcpStream| -> Result<_> {
             let Some(exchange) = queue.next() else { return Ok(None) };
             let sent = Instant::now();
             stream.write_all(&exchange.request)?;
-            Ok(Some((sent, exchange.reply.as_slice())))
+            Ok(Some(InFlight { sent, due: &exchange.reply }))
         };
-        let mut pending = self.streams.iter().map(&mut send).collect::<Result<Vec<_>>>()?;
+        let mut in_flight = self.streams.iter().map(&mut send).collect::<Result<Vec<_>>>()?;
 
-        let (mut latencies, mut events, mut buffer) =
-            (Histogram::new(3)?, Events::with_capacity(1024), [0; 4096]);
+        let mut latencies = Histogram::new(3)?;
+        let mut events = Events::with_capacity(1024);
+        let mut buffer = [0; 4096];
         while latencies.len() < count as u64 {
             self.poll.poll(&mut events, Some(Duration::from_secs(60)))?;
             ensure!(!events.is_empty(), "the server has stopped answering");
@@ -61,18 +69,18 @@ impl Client {
                     Err(error) if error.kind() == ErrorKind::WouldBlock => continue,
                     other => &buffer[..other?],
                 };
-                let (sent, due) = pending[index].unwrap_or((Instant::now(), &[]));
                 ensure!(!got.is_empty(), "the server has closed a connection");
-                ensure!(
-                    due.starts_with(got),
-                    "the server sent `{}`, not `{}`",
-                    got.escape_ascii(),
-                    due.escape_ascii()
-                );
-                pending[index] = Some((sent, &due[got.len()..]));
-                if got.len() == due.len() {
-                    latencies.record(sent.elapsed().as_micros() as u64)?;
-                    pending[index] = send(&self.streams[index])?;
+                let shown = got.escape_ascii();
+                let Some(request) = &mut in_flight[index] else {
+                    bail!("the server sent `{shown}`, which nothing asked for");
+                };
+                let Some(rest) = request.due.strip_prefix(got) else {
+                    bail!("the server sent `{shown}`, not `{}`", request.due.escape_ascii());
+                };
+                request.due = rest;
+                if rest.is_empty() {
+                    latencies.record(request.sent.elapsed().as_micros() as u64)?;
+                    in_flight[index] = send(&self.streams[index])?;
                 }
             }
         }

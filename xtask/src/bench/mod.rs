@@ -12,14 +12,15 @@ use std::path::PathBuf;
 use anyhow::Result;
 use cargo_ukl::{AccelChoice, Global, Ui};
 use clap::{Args, ValueEnum};
-use ukl_build::{Builder, Bundle};
+use ukl_build::Builder;
+use ukl_bundle::Bundle;
 use ukl_host::{Cache, tools};
 use ukl_manifest::{KernelOption, Mode};
 use ukl_vm::Accel;
 
 use self::report::Report;
-use crate::checkout;
-use crate::guest::{Guest, app};
+use crate::trial::Trial;
+use crate::{app, checkout};
 
 #[derive(Args)]
 pub struct Bench {
@@ -74,7 +75,7 @@ enum Workload {
     Memcached,
     /// TCP echo, beside an io_uring server too
     Echo,
-    /// Three parties that pass small messages round
+    /// Three threads that pass small messages round
     Ring,
     /// Size, least memory and time to main, with and without --specialize
     Boot,
@@ -120,12 +121,14 @@ impl Run<'_> {
     fn bundles(&self, path: &str, report: &mut Report) -> Result<Vec<Bundle>> {
         let mut app = app(&self.builder, path)?;
         app.manifest.kernel.options.extend(&self.bench.option);
-        let modes = Mode::ALL
-            .into_iter()
-            .filter(|mode| *mode == Mode::Linux || self.bench.mode.contains(mode));
-        let bundles =
-            modes.map(|mode| self.builder.build(&app, mode)).collect::<Result<Vec<_>>>()?;
-        bundles.iter().try_for_each(|bundle| report.describe(bundle))?;
+        let mut bundles = Vec::new();
+        for mode in Mode::ALL {
+            if mode == Mode::Linux || self.bench.mode.contains(&mode) {
+                let bundle = self.builder.build(&app, mode)?;
+                report.describe(&bundle)?;
+                bundles.push(bundle);
+            }
+        }
         Ok(bundles)
     }
 
@@ -134,14 +137,12 @@ impl Run<'_> {
         variants.iter().cycle().take(variants.len() * usize::from(self.bench.repeats))
     }
 
-    fn guest<'b>(&self, bundle: &'b Bundle, args: &[&str]) -> Guest<'b> {
-        self.ui.note(&format!(
-            "Measuring {} in {} mode",
-            [&[&*bundle.name], args].concat().join(" "),
-            bundle.mode
-        ));
-        let mut guest = Guest::new(&self.builder, bundle, args, 1800);
-        guest.spec.accel = self.accel;
-        guest
+    /// Announces a measurement, and gives its guest.
+    fn trial<'b>(&'b self, bundle: &'b Bundle, args: &[&str]) -> Trial<'b> {
+        let command = [&[bundle.name.as_str()], args].concat().join(" ");
+        self.ui.note(&format!("Measuring {command} in {} mode", bundle.mode));
+        let mut trial = Trial::new(self.builder.cache(), bundle, args, 1800);
+        trial.flags.accel = self.accel;
+        trial
     }
 }

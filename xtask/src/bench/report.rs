@@ -8,7 +8,8 @@ use anyhow::Result;
 use hdrhistogram::Histogram;
 use plotters::prelude::*;
 use serde::Serialize;
-use ukl_build::Bundle;
+use ukl_bundle::Bundle;
+use ukl_guest::measure::Spread;
 use ukl_host::{files, tools};
 use ukl_manifest::KernelOption;
 use ukl_vm::Accel;
@@ -61,11 +62,9 @@ struct Latencies {
 impl Report {
     pub fn new(accel: Accel, options: &[KernelOption]) -> Result<Self> {
         let cpus = files::read_text(Path::new("/proc/cpuinfo"))?;
-        let cpu = cpus
-            .lines()
-            .find_map(|line| line.strip_prefix("model name")?.split_once(": "))
-            .unwrap_or_default()
-            .1;
+        let model_line =
+            cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+        let (_, cpu) = model_line.unwrap_or_default();
         let mut setup = BTreeMap::from([
             ("accel".to_owned(), format!("{accel:?}")),
             ("options".to_owned(), format!("{options:?}")),
@@ -107,18 +106,21 @@ impl Report {
         };
         let row = find_or_push(
             &mut self.rows,
-            |it| it.name == name && it.unit == unit,
+            |row| row.name == name && row.unit == unit,
             || Row { name: name.into(), unit, samples: vec![] },
         );
-        let (_, samples) =
-            find_or_push(&mut row.samples, |it| it.0 == variant, || (variant.into(), vec![]));
+        let (_, samples) = find_or_push(
+            &mut row.samples,
+            |(name, _)| name == variant,
+            || (variant.into(), vec![]),
+        );
         samples.push(value);
     }
 
     pub fn add_histogram(&mut self, name: &str, variant: &str, histogram: &Histogram<u64>) {
         let buckets = histogram
             .iter_log(50, 1.1)
-            .map(|it| (it.value_iterated_to(), it.count_since_last_iteration()));
+            .map(|bucket| (bucket.value_iterated_to(), bucket.count_since_last_iteration()));
         self.histograms.push(Latencies {
             name: name.into(),
             variant: variant.into(),
@@ -146,9 +148,10 @@ impl fmt::Display for Report {
                 "\n{} ({})\n  {:<14}{:>14}{:>30}{:>8}",
                 row.name, row.unit, "", "median", "least to most", "ratio"
             )?;
-            let [_, baseline, _] = spread(&row.samples[0].1);
+            let (_, baseline_samples) = &row.samples[0];
+            let baseline = Spread::of(baseline_samples).median;
             for (variant, samples) in &row.samples {
-                let [least, median, most] = spread(samples);
+                let Spread { least, median, most } = Spread::of(samples);
                 let range = format!("{least:.1} to {most:.1}");
                 writeln!(f, "  {variant:<14}{median:>14.1}{range:>30}{:>8.3}", median / baseline)?;
             }
@@ -160,8 +163,8 @@ impl fmt::Display for Report {
 impl Row {
     /// A bar for each median, with a line over the samples' range.
     fn plot(&self) -> Result<String> {
-        let spreads: Vec<_> = self.samples.iter().map(|(_, samples)| spread(samples)).collect();
-        let top = spreads.iter().map(|[.., most]| most * 1.1).fold(1.0, f64::max);
+        let spreads: Vec<_> = self.samples.iter().map(|(_, samples)| Spread::of(samples)).collect();
+        let top = spreads.iter().map(|spread| spread.most * 1.1).fold(1.0, f64::max);
         let mut svg = String::new();
         {
             let area = SVGBackend::with_string(&mut svg, (560, 340)).into_drawing_area();
@@ -174,7 +177,7 @@ impl Row {
                 .build_cartesian_2d((0..spreads.len() - 1).into_segmented(), 0.0..top)?;
             let label = |at: &SegmentValue<usize>| match at {
                 SegmentValue::CenterOf(index) => {
-                    self.samples.get(*index).map(|it| it.0.clone()).unwrap_or_default()
+                    self.samples.get(*index).map(|(variant, _)| variant.clone()).unwrap_or_default()
                 }
                 _ => String::new(),
             };
@@ -185,30 +188,22 @@ impl Row {
                 .y_desc(self.unit)
                 .x_label_formatter(&label)
                 .draw()?;
-            let medians = spreads.iter().map(|[_, median, _]| *median).enumerate();
+            let medians = spreads.iter().map(|spread| spread.median).enumerate();
             chart.draw_series(
                 plotters::series::Histogram::vertical(&chart)
                     .style(BLUE.mix(0.5).filled())
                     .margin(18)
                     .data(medians),
             )?;
-            chart.draw_series(spreads.iter().enumerate().map(|(index, [least, _, most])| {
+            chart.draw_series(spreads.iter().enumerate().map(|(index, spread)| {
                 PathElement::new(
-                    [*least, *most].map(|value| (SegmentValue::CenterOf(index), value)),
+                    [spread.least, spread.most].map(|value| (SegmentValue::CenterOf(index), value)),
                     BLACK.stroke_width(2),
                 )
             }))?;
         }
         Ok(svg)
     }
-}
-
-/// The least, the median and the most.
-fn spread(samples: &[f64]) -> [f64; 3] {
-    let mut sorted = samples.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    let last = sorted.len() - 1;
-    [sorted[0], f64::midpoint(sorted[last / 2], sorted[last.div_ceil(2)]), sorted[last]]
 }
 
 fn find_or_push<T>(

@@ -1,30 +1,45 @@
-//! The three parties of benches/ring.
+//! The three threads of benches/ring, which pass a message round.
 
 use anyhow::Result;
 use hdrhistogram::Histogram;
+use ukl_bundle::Bundle;
 
 use super::Run;
 use super::report::{Measure, Report};
 
+/// One way to run the threads.
+struct Variant<'b> {
+    name: String,
+    bundle: &'b Bundle,
+    args: &'static [&'static str],
+}
+
 impl Run<'_> {
     pub(super) fn ring(&self, report: &mut Report) -> Result<()> {
         let bundles = self.bundles("benches/ring", report)?;
-        let mut variants: Vec<_> =
-            bundles.iter().map(|it| (it.mode.to_string(), it, None)).collect();
-        variants.extend(
-            bundles[1..].last().map(|it| (format!("{}+rtc", it.mode), it, Some("sections"))),
-        );
+        let mut variants = Vec::new();
+        for bundle in &bundles {
+            variants.push(Variant { name: bundle.mode.to_string(), bundle, args: &[] });
+        }
+        // The fastest mode runs again, in run-to-completion sections.
+        if let Some(bundle) = bundles.last().filter(|bundle| bundle.mode.is_ring0()) {
+            variants.push(Variant {
+                name: format!("{}+rtc", bundle.mode),
+                bundle,
+                args: &["sections"],
+            });
+        }
 
-        for (name, neighbour) in [("Ring", None), ("Ring, beside a busy thread", Some("busy"))] {
-            for (variant, bundle, sections) in self.interleaved(&variants) {
-                let args: Vec<_> = sections.iter().copied().chain(neighbour).collect();
+        for (row, more_args) in [("Ring", &[][..]), ("Ring, beside a busy thread", &["busy"])] {
+            for Variant { name, bundle, args } in self.interleaved(&variants) {
+                let output = self.trial(bundle, &[args, more_args].concat()).run()?;
                 let mut rounds = Histogram::<u64>::new(3)?;
-                for line in self.guest(bundle, &args).run()?.lines() {
+                for line in output.lines() {
                     rounds.record(line.parse()?)?;
                 }
-                report.add(name, Measure::Cost, variant, rounds.mean());
-                report.add(name, Measure::GuestP99, variant, rounds.value_at_quantile(0.99) as f64);
-                report.add_histogram(name, variant, &rounds);
+                report.add(row, Measure::Cost, name, rounds.mean());
+                report.add(row, Measure::GuestP99, name, rounds.value_at_quantile(0.99) as f64);
+                report.add_histogram(row, name, &rounds);
             }
         }
         Ok(())

@@ -2,19 +2,21 @@
 
 use std::path::Path;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use cargo_ukl::Profile;
 use hdrhistogram::Histogram;
-use ukl_build::Bundle;
 use ukl_build::kernel::DebianKernel;
+use ukl_bundle::Bundle;
+use ukl_guest::Profile;
+use ukl_guest::measure::Clock;
 use ukl_vm::Accel;
 
 use super::Run;
 use super::client::{Client, Exchange};
 use super::report::{Measure, Report};
 
+const KEYS: usize = 1_000;
 const WARM_UP: usize = 3_000;
 const MEASURED: usize = 30_000;
 const SAMPLES_PER_SECOND: u32 = 4_999;
@@ -81,11 +83,18 @@ struct Variant<'b> {
     name: &'static str,
     bundle: &'b Bundle,
     kernel: Option<DebianKernel>,
-    arg: Option<&'static str>,
+    extra_arg: Option<&'static str>,
+}
+
+impl<'b> Variant<'b> {
+    fn new(name: &'static str, bundle: &'b Bundle) -> Self {
+        Self { name, bundle, kernel: None, extra_arg: None }
+    }
 }
 
 /// What one boot gave.
 struct Sample {
+    /// For each request.
     cost: f64,
     latency: Histogram<u64>,
     /// Instructions in a second with nothing to do.
@@ -95,46 +104,58 @@ struct Sample {
 impl Run<'_> {
     pub(super) fn server(&self, server: &Server, report: &mut Report) -> Result<()> {
         let bundles = self.bundles(server.app, report)?;
-        let variant = |bundle| Variant { name: "", bundle, kernel: None, arg: None };
-        let mut variants: Vec<_> =
-            bundles.iter().map(|it| Variant { name: it.mode.name(), ..variant(it) }).collect();
-        variants.extend(server.rival.map(|name| Variant {
-            name,
-            arg: Some(name),
-            ..variant(&bundles[0])
-        }));
-        if self.bench.debian {
-            let kernel = self.builder.debian_kernel(&bundles[0].linux)?;
-            report.note("debian", &kernel.package);
-            variants.push(Variant { name: "debian", kernel: Some(kernel), ..variant(&bundles[0]) });
-        }
-
+        let variants = self.variants(server, &bundles, report)?;
         for &connections in &self.bench.connections {
-            let name = format!("{}, {connections} connections", server.name);
+            let row = format!("{}, {connections} connections", server.name);
             for variant in self.interleaved(&variants) {
                 let Sample { cost, latency, idle } =
                     self.measure(server, variant, connections, None)?;
-                report.add(&name, Measure::Cost, variant.name, cost);
+                report.add(&row, Measure::Cost, variant.name, cost);
                 report.add(
-                    &name,
+                    &row,
                     Measure::P99,
                     variant.name,
                     latency.value_at_quantile(0.99) as f64,
                 );
-                report.add_histogram(&name, variant.name, &latency);
-                idle.inspect(|&idle| report.add(&name, Measure::Idle, variant.name, idle as f64));
+                report.add_histogram(&row, variant.name, &latency);
+                if let Some(idle) = idle {
+                    report.add(&row, Measure::Idle, variant.name, idle as f64);
+                }
             }
-            for variant in variants.iter().filter(|it| self.bench.profile && it.kernel.is_none()) {
-                let graph = self.out.join(format!(
-                    "flame-{}-{}-{connections}.svg",
-                    variant.bundle.name, variant.name
-                ));
-                self.measure(server, variant, connections, Some(&graph))?;
+            if self.bench.profile {
+                // We have no symbols for Debian's kernel.
+                for variant in variants.iter().filter(|variant| variant.kernel.is_none()) {
+                    let file =
+                        format!("flame-{}-{}-{connections}.svg", variant.bundle.name, variant.name);
+                    self.measure(server, variant, connections, Some(&self.out.join(file)))?;
+                }
             }
         }
         Ok(())
     }
 
+    /// Each mode, and then the other ways to run the baseline's bundle, which is the first.
+    fn variants<'b>(
+        &self,
+        server: &Server,
+        bundles: &'b [Bundle],
+        report: &mut Report,
+    ) -> Result<Vec<Variant<'b>>> {
+        let mut variants: Vec<_> =
+            bundles.iter().map(|bundle| Variant::new(bundle.mode.name(), bundle)).collect();
+        let baseline = &bundles[0];
+        if let Some(rival) = server.rival {
+            variants.push(Variant { extra_arg: Some(rival), ..Variant::new(rival, baseline) });
+        }
+        if self.bench.debian {
+            let kernel = self.builder.debian_kernel(&baseline.linux)?;
+            report.note("debian", &kernel.package);
+            variants.push(Variant { kernel: Some(kernel), ..Variant::new("debian", baseline) });
+        }
+        Ok(variants)
+    }
+
+    /// Boots the server once. With a `graph`, it is sampled too, and its flame graph goes there.
     fn measure(
         &self,
         server: &Server,
@@ -142,38 +163,52 @@ impl Run<'_> {
         connections: u16,
         graph: Option<&Path>,
     ) -> Result<Sample> {
-        let pair = |n: usize| (server.exchanges)(&format!("key:{n:06}"), &format!("{n:032}"));
-        let (stores, reads): (Vec<_>, Vec<_>) = (0..1000).map(|n| pair(n).into()).unzip();
-        let mut guest = self.guest(variant.bundle, &[server.args, variant.arg.as_slice()].concat());
-        variant.kernel.iter().try_for_each(|kernel| guest.use_kernel(kernel))?;
+        let mut stores = Vec::new();
+        let mut reads = Vec::new();
+        for number in 0..KEYS {
+            let [store, read] =
+                (server.exchanges)(&format!("key:{number:06}"), &format!("{number:032}"));
+            stores.push(store);
+            reads.push(read);
+        }
+        let mut trial =
+            self.trial(variant.bundle, &[server.args, variant.extra_arg.as_slice()].concat());
+        if let Some(kernel) = &variant.kernel {
+            trial.use_kernel(kernel);
+        }
 
-        let (sample, profiler) = guest.serve(server.port, |address, vm| {
+        let mut profiler = None;
+        let sample = trial.serve(server.port, |address, boot| {
             let mut client = Client::connect(address, connections.into())?;
             client.run(&stores, stores.len())?;
             client.run(&reads, WARM_UP)?;
-            let profiler = graph.map(|_| -> Result<_> {
-                let (mut errand, bundle) = (vm.errand()?, variant.bundle.clone());
-                errand.start_sampling(SAMPLES_PER_SECOND)?;
-                Ok(thread::spawn(move || Profile::record(errand, &bundle)))
-            });
+            if graph.is_some() {
+                let mut agent = boot.agent()?;
+                agent.start_sampling(SAMPLES_PER_SECOND)?;
+                let bundle = variant.bundle.clone();
+                profiler = Some(thread::spawn(move || Profile::record(agent, &bundle)));
+            }
 
-            // QEMU's own count takes in interrupts and every process, but no idle time.
-            let (start, counts) = (Instant::now(), self.accel == Accel::Icount);
-            let clock =
-                || if counts { vm.instructions() } else { Ok(start.elapsed().as_nanos() as u64) };
-            let before = clock()?;
-            let latency = client.run(&reads, MEASURED)?;
-            let cost = (clock()? - before) as f64 / MEASURED as f64;
-
-            let pause = |time| (thread::sleep(time), clock()).1;
-            let idle = counts.then(|| {
-                pause(SETTLE).and_then(|quiet| Ok(pause(Duration::from_secs(1))? - quiet))
-            });
-            Ok((Sample { cost, latency, idle: idle.transpose()? }, profiler.transpose()?))
+            let clock = Clock::new(boot, self.accel);
+            let (total, latency) = clock.measure(|| client.run(&reads, MEASURED))?;
+            let idle = if self.accel == Accel::Icount { Some(idle_second(&clock)?) } else { None };
+            Ok(Sample { cost: total as f64 / MEASURED as f64, latency, idle })
         })?;
+
         if let Some((profiler, graph)) = profiler.zip(graph) {
-            profiler.join().map_err(|_| anyhow!("the profiler has panicked"))??.save(graph)?;
+            let profile = profiler.join().map_err(|_| anyhow!("the profiler has panicked"))??;
+            profile.save(graph)?;
         }
         Ok(sample)
     }
+}
+
+/// The cost of one second in which the guest has nothing to do.
+fn idle_second(clock: &Clock) -> Result<u64> {
+    thread::sleep(SETTLE);
+    let (cost, ()) = clock.measure(|| {
+        thread::sleep(Duration::from_secs(1));
+        Ok(())
+    })?;
+    Ok(cost)
 }

@@ -4,28 +4,87 @@ use anyhow::{Result, ensure};
 use ukl_build::{Contents, Program};
 use ukl_host::files;
 use ukl_host::process::{command, output};
+use ukl_image::FileCopy;
 use ukl_manifest::KernelOption::{Nss, Ret};
-use ukl_manifest::{Kernel, KernelOption, Mode, Size};
+use ukl_manifest::{Kernel, Mode, Size};
 
-use super::batch::{Batch, Setting, Test};
-use super::{Harness, Tally};
-use crate::guest::app;
+use super::harness::{Batch, Harness, Test, Verdicts};
+use super::setting::{Form, Setting, against_linux};
+use super::tally::{Mismatch, Tally};
+use crate::app;
 
 /// The full load test runs this long with no option, and a tenth of it with each.
 const LOAD_SECONDS: u64 = 600;
 const SAMPLE_LOAD_SECONDS: u64 = 10;
 
-const fn debug(options: &'static [KernelOption]) -> Setting {
-    Setting { debug: true, options, ..Setting::new(Mode::Shortcut, 2) }
-}
-
 impl Harness<'_> {
+    pub fn cases(&self, tally: &mut Tally) -> Result<()> {
+        let contents = self.case_programs()?;
+        let compared = self.list(&contents.programs, "compared")?;
+        let all = [compared.clone(), self.list(&contents.programs, "ring0")?].concat();
+        if all.is_empty() {
+            return Ok(());
+        }
+        let plugin = FileCopy {
+            host: self.compile("plugin.c", &["-shared", "-fPIC", "-nostdlib"])?,
+            guest: "/plugin.so".into(),
+        };
+
+        let mut settings = Setting::every_mode();
+        settings.push(Setting::debug(&[Ret, Nss]));
+        if !self.sample {
+            settings.extend([Setting::debug(&[]), Setting::debug(&[Ret]), Setting::debug(&[Nss])]);
+        }
+        settings.push(Setting { form: Form::Rewritten, ..Setting::new(Mode::Shortcut, 2) });
+        settings.push(Setting { old_cpu: true, ..Setting::new(Mode::Shortcut, 2) });
+
+        let boot = |setting: Setting, _: Option<&Verdicts>| {
+            let has_shortcuts = setting.mode.is_ring0() && setting.form == Form::Linked;
+            let batch = Batch {
+                tests: if has_shortcuts { &all } else { &compared },
+                files: vec![plugin.clone()],
+                // One at a time, because some read the counters or use all the memory.
+                parallel: 1,
+                seconds: 120,
+                memory: Size::mebibytes(160),
+            };
+            self.run_batch(&self.bundle(&contents, setting)?, setting, &batch)
+        };
+        against_linux(&settings, boot, |setting, linux, ours| {
+            tally.record(&format!("cases, {setting}"), ours.len(), mismatches(linux, ours));
+            Ok(())
+        })
+    }
+
+    pub fn load(&self, tally: &mut Tally) -> Result<()> {
+        let contents = self.case_programs()?;
+        let runs = if self.sample {
+            vec![
+                (Setting::debug(&[]), SAMPLE_LOAD_SECONDS),
+                (Setting::debug(&[Ret, Nss]), SAMPLE_LOAD_SECONDS),
+            ]
+        } else {
+            vec![
+                (Setting::debug(&[]), LOAD_SECONDS),
+                (Setting::debug(&[Ret]), LOAD_SECONDS / 10),
+                (Setting::debug(&[Nss]), LOAD_SECONDS / 10),
+            ]
+        };
+        for (setting, seconds) in runs {
+            if setting.to_string().contains(self.filter) {
+                self.run_load(&contents, setting, seconds)?;
+                tally.record(&format!("{seconds} s of load, {setting}"), 1, Vec::new());
+            }
+        }
+        self.check_build_warnings(&contents, tally)?;
+        self.check_stack_overflow(&contents, tally)
+    }
+
     fn case_programs(&self) -> Result<Contents> {
-        let cases = app(&self.builder, "xtask/guest/cases")?;
-        let mut contents = cases.contents(self.builder.compile(&cases)?)?;
-        contents
-            .programs
-            .push(self.builder.compile(&app(&self.builder, "xtask/guest/rust-cases")?)?);
+        let c_cases = app(&self.builder, "xtask/guest/cases")?;
+        let mut contents = c_cases.contents(self.builder.compile(&c_cases)?)?;
+        let rust_cases = app(&self.builder, "xtask/guest/rust-cases")?;
+        contents.programs.push(self.builder.compile(&rust_cases)?);
         Ok(contents)
     }
 
@@ -35,93 +94,64 @@ impl Harness<'_> {
         for program in programs {
             let listing = output(&mut command(&program.executable))?;
             let names = listing.lines().filter_map(|line| line.strip_suffix(kind)).map(str::trim);
-            let test = |name: &str| {
-                (name.to_owned(), vec![format!("/ukl/{}", program.name), name.to_owned()])
-            };
-            tests.extend(names.filter(|name| name.contains(self.filter)).map(test));
+            for name in names.filter(|name| name.contains(self.filter)) {
+                let command = vec![format!("/ukl/{}", program.name), name.to_owned()];
+                tests.push(Test { name: name.to_owned(), command });
+            }
         }
         Ok(tests)
     }
 
-    pub(super) fn cases(&self, tally: &mut Tally) -> Result<()> {
-        let contents = self.case_programs()?;
-        let compared = self.list(&contents.programs, "compared")?;
-        let all = [compared.clone(), self.list(&contents.programs, "ring0")?].concat();
-        let plugin = self.compile("plugin.c", &["-shared", "-fPIC", "-nostdlib"])?;
-        if all.is_empty() {
-            return Ok(());
-        }
-
-        let mut settings = Setting::every_mode();
-        settings.push(debug(&[Ret, Nss]));
-        if !self.sample {
-            settings.extend([debug(&[]), debug(&[Ret]), debug(&[Nss])]);
-        }
-        settings.push(Setting { rewritten: true, ..Setting::new(Mode::Shortcut, 2) });
-        settings.push(Setting { old_cpu: true, ..Setting::new(Mode::Shortcut, 2) });
-
-        let boot = |setting: Setting, _: Option<&_>| {
-            let tests =
-                if setting.mode.is_ring0() && !setting.rewritten { &all } else { &compared };
-            let files = vec![(plugin.clone(), "/plugin.so".into())];
-            // One at a time, because some read the counters or use all the memory.
-            let batch =
-                Batch { tests, files, parallel: 1, seconds: 120, memory: Size::mebibytes(160) };
-            self.run_batch(&self.bundle(&contents, setting)?, setting, &batch)
-        };
-        self.against_linux(&settings, boot, |setting, linux, ours| {
-            let failures = ours.iter().filter_map(|(name, ours)| match linux.get(name) {
-                Some(linux) if linux != ours => {
-                    Some((name.clone(), format!("On Linux: {linux}Here: {ours}")))
-                }
-                _ => (!ours.passed()).then(|| (name.clone(), ours.to_string())),
-            });
-            tally.record(&format!("cases, {setting}"), ours.len(), failures.collect());
-            Ok(())
-        })
+    fn run_load(&self, contents: &Contents, setting: Setting, seconds: u64) -> Result<()> {
+        let bundle = self.bundle(contents, setting)?;
+        let mut trial = self.trial(&bundle, setting, &["load"], seconds + 240)?;
+        trial.set_env("UKL_TEST_SECONDS", seconds);
+        let report = trial.run()?;
+        ensure!(report.contains("tainted 0"), "the load test has tainted the kernel:\n{report}");
+        print!("{report}");
+        Ok(())
     }
 
-    pub(super) fn load(&self, tally: &mut Tally) -> Result<()> {
-        let contents = self.case_programs()?;
-        let runs = match self.sample {
-            true => {
-                vec![(debug(&[]), SAMPLE_LOAD_SECONDS), (debug(&[Ret, Nss]), SAMPLE_LOAD_SECONDS)]
-            }
-            false => vec![
-                (debug(&[]), LOAD_SECONDS),
-                (debug(&[Ret]), LOAD_SECONDS / 10),
-                (debug(&[Nss]), LOAD_SECONDS / 10),
-            ],
-        };
-        for (setting, seconds) in
-            runs.into_iter().filter(|it| it.0.to_string().contains(self.filter))
-        {
-            let bundle = self.bundle(&contents, setting)?;
-            let mut guest = self.guest(&bundle, setting, &["load"], seconds + 240)?;
-            guest.env("UKL_TEST_SECONDS", seconds);
-            let report = guest.run()?;
-            ensure!(
-                report.contains("tainted 0"),
-                "the load test has tainted the kernel:\n{report}"
-            );
-            print!("{report}");
-            tally.record(&format!("{seconds} s of load, {setting}"), 1, Vec::new());
-        }
-
-        // objtool checks more in the debug kernel than in the usual one.
+    /// objtool checks more in the debug kernel than in the usual one.
+    fn check_build_warnings(&self, contents: &Contents, tally: &mut Tally) -> Result<()> {
         let kernel =
             self.builder.kernel(&Kernel { debug: true, ..contents.kernel.clone() }, true)?;
         let warnings = files::read_text(&kernel.join("warnings"))?;
-        let failure = (!warnings.is_empty()).then(|| ("warnings".to_owned(), warnings));
-        tally.record("a debug kernel without warnings", 1, failure.into_iter().collect());
-
-        let bundle = self.bundle(&contents, debug(&[]))?;
-        let ending = self.guest(&bundle, debug(&[]), &["overflow_the_kernel_stack"], 120)?.run();
-        let ending =
-            ending.map_or_else(|error| format!("{error:#}"), |_| "the guest lived on".to_owned());
-        let failure =
-            (!ending.contains("stack guard page was hit")).then(|| ("overflow".to_owned(), ending));
-        tally.record("the report of a kernel stack overflow", 1, failure.into_iter().collect());
+        let mut mismatches = Vec::new();
+        if !warnings.is_empty() {
+            mismatches.push(Mismatch { name: "warnings".into(), details: warnings });
+        }
+        tally.record("a debug kernel without warnings", 1, mismatches);
         Ok(())
     }
+
+    fn check_stack_overflow(&self, contents: &Contents, tally: &mut Tally) -> Result<()> {
+        let setting = Setting::debug(&[]);
+        let bundle = self.bundle(contents, setting)?;
+        let ending = match self.trial(&bundle, setting, &["overflow_the_kernel_stack"], 120)?.run()
+        {
+            Ok(_) => "the guest lived on".to_owned(),
+            Err(error) => format!("{error:#}"),
+        };
+        let mut mismatches = Vec::new();
+        if !ending.contains("stack guard page was hit") {
+            mismatches.push(Mismatch { name: "overflow".into(), details: ending });
+        }
+        tally.record("the report of a kernel stack overflow", 1, mismatches);
+        Ok(())
+    }
+}
+
+/// The cases that failed, or whose status or output is not what Linux gave.
+fn mismatches(linux: &Verdicts, ours: &Verdicts) -> Vec<Mismatch> {
+    let mut mismatches = Vec::new();
+    for (name, verdict) in ours {
+        let details = match linux.get(name) {
+            Some(on_linux) if on_linux != verdict => format!("On Linux: {on_linux}Here: {verdict}"),
+            _ if !verdict.passed() => verdict.to_string(),
+            _ => continue,
+        };
+        mismatches.push(Mismatch { name: name.clone(), details });
+    }
+    mismatches
 }

@@ -1,16 +1,20 @@
 //! `conformance`: Linux is the oracle, and ring 0 must give the same answers.
 
-mod batch;
 mod cases;
+mod harness;
 mod redis;
+mod setting;
 mod suites;
+mod tally;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use cargo_ukl::{Global, Ui};
 use clap::{Args, ValueEnum};
-use ukl_build::Builder;
 use ukl_host::Cache;
 use ukl_host::tools::{self, Tool, tool};
+
+use self::harness::Harness;
+use self::tally::Tally;
 
 #[derive(Args)]
 pub struct Conformance {
@@ -42,34 +46,6 @@ enum Suite {
     Selftests,
     /// Redis's own suite
     Redis,
-}
-
-/// What every suite is given.
-struct Harness<'a> {
-    builder: Builder<'a>,
-    ui: &'a Ui,
-    sample: bool,
-    cpus: Option<u8>,
-    filter: &'a str,
-}
-
-/// The results so far, each printed as it comes.
-#[derive(Default)]
-struct Tally {
-    passed: usize,
-    failed: Vec<String>,
-}
-
-impl Tally {
-    /// Records the comparisons of one suite in one setting.
-    fn record(&mut self, title: &str, compared: usize, failures: Vec<(String, String)>) {
-        println!("{title}: {} of {compared} as expected", compared - failures.len());
-        self.passed += compared - failures.len();
-        for (name, why) in failures {
-            println!("FAILED {name}\n{}", why.trim_end());
-            self.failed.push(format!("{name} ({title})"));
-        }
-    }
 }
 
 impl Conformance {
@@ -106,13 +82,6 @@ impl Conformance {
                 Suite::Redis => harness.redis(&mut tally),
             }?;
         }
-        println!("conformance: {} passed, {} failed", tally.passed, tally.failed.len());
-        ensure!(tally.passed > 0 || !tally.failed.is_empty(), "no test matches the filter");
-        ensure!(
-            tally.failed.is_empty(),
-            "these differ from Linux:\n  {}",
-            tally.failed.join("\n  ")
-        );
-        Ok(())
+        tally.finish()
     }
 }

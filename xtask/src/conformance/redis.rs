@@ -3,16 +3,19 @@
 use std::collections::BTreeSet;
 use std::net::TcpListener;
 use std::path::Path;
+use std::process::{self, Command};
 
 use anyhow::{Context, Result, ensure};
+use ukl_build::sources::Fetched;
 use ukl_host::cache::Scratch;
 use ukl_host::files;
 use ukl_host::process::command;
 use ukl_manifest::{Mode, Size};
 
-use super::batch::Setting;
-use super::{Harness, Tally};
-use crate::guest::app;
+use super::harness::Harness;
+use super::setting::{Setting, against_linux};
+use super::tally::{Mismatch, Tally};
+use crate::app;
 
 /// The units of the sample, then the rest. The others need replicas, modules or many minutes.
 const SAMPLE: [&str; 3] = ["unit/type/incr", "unit/protocol", "unit/pubsub"];
@@ -28,86 +31,85 @@ const REST: [&str; 9] = [
     "unit/dump",
 ];
 
+/// Fewer passing on Linux than this, of all the units, means that the suite itself is broken.
+const LEAST_PASSING: usize = 300;
+
+/// The names of the tests that passed.
+type Passed = BTreeSet<String>;
+
 impl Harness<'_> {
-    pub(super) fn redis(&self, tally: &mut Tally) -> Result<()> {
-        let redis = app(&self.builder, "examples/redis")?;
-        let contents = redis.contents(self.builder.compile(&redis)?)?;
-        let source = self
-            .builder
-            .source(redis.manifest.source.as_ref().context("the example has no source")?)?;
-        let units = SAMPLE.iter().chain(if self.sample { &[][..] } else { &REST });
-        let units: Vec<_> = units.copied().filter(|unit| unit.contains(self.filter)).collect();
+    pub fn redis(&self, tally: &mut Tally) -> Result<()> {
+        let mut units = if self.sample { SAMPLE.to_vec() } else { [&SAMPLE[..], &REST].concat() };
+        units.retain(|unit| unit.contains(self.filter));
         if units.is_empty() {
             return Ok(());
         }
+        let redis = app(&self.builder, "examples/redis")?;
+        let contents = redis.contents(self.builder.compile(&redis)?)?;
+        let source = redis.manifest.source.as_ref().context("the example has no source")?;
+        let source = self.builder.source(source)?;
 
-        let boot = |setting: Setting, _: Option<&_>| {
+        let boot = |setting: Setting, _: Option<&Passed>| {
             let bundle = self.bundle(&contents, setting)?;
             let args = ["--enable-debug-command", "yes", "--enable-protected-configs", "yes"];
-            let mut guest = self.guest(&bundle, setting, &args, 1800)?;
-            guest.spec.memory = Size::mebibytes(1024);
-            let name = format!("redis-suite-{}-{}", setting.mode, std::process::id());
-            let work = Scratch::new(self.builder.cache().root().join("work").join(&name))?;
-            let tree = work.path().join("source");
-            guest.serve(6379, |server, _| {
-                self.builder.cache().stage(
-                    &name,
-                    &format!("Running Redis's suite in {} mode", setting.mode),
-                    |job| {
-                        source.unpack(job, &tree)?;
-                        // The status is not the verdict: a test may fail on Linux too.
-                        let _ = job.run(&mut runtest(&tree, server.port(), &units)?);
-                        let log = files::read_text(job.log_path())?;
-                        ensure!(
-                            log.contains("The End"),
-                            "Redis's suite did not finish; the log is {}",
-                            job.log_path().display()
-                        );
-                        Ok(passed(&log))
-                    },
-                )
+            let mut trial = self.trial(&bundle, setting, &args, 1800)?;
+            trial.flags.memory = Some(Size::mebibytes(1024));
+            trial.serve(6379, |server, _| {
+                self.run_units(&source, &units, server.port(), setting.mode)
             })
         };
-        let settings: Vec<_> = Mode::ALL[1..].iter().map(|&mode| Setting::new(mode, 1)).collect();
-        self.against_linux(&settings, boot, |setting, linux, ours| {
+        let is_whole_suite = !self.sample && self.filter.is_empty();
+        against_linux(&Setting::ring0_modes(1), boot, |setting, linux, ours| {
+            let compared = linux.len();
             ensure!(
-                self.sample || !self.filter.is_empty() || linux.len() >= 300,
-                "only {} Redis tests pass on Linux",
-                linux.len()
+                !is_whole_suite || compared >= LEAST_PASSING,
+                "only {compared} Redis tests pass on Linux"
             );
-            let failures = linux
-                .difference(ours)
-                .map(|name| (name.clone(), "It did not pass; see the suite's log".to_owned()));
-            tally.record(&format!("redis, {setting}"), linux.len(), failures.collect());
+            let mismatches = linux.difference(ours).map(|name| Mismatch {
+                name: name.clone(),
+                details: "It did not pass; see the suite's log".to_owned(),
+            });
+            tally.record(&format!("redis, {setting}"), compared, mismatches.collect());
             Ok(())
+        })
+    }
+
+    /// Runs `units` of the suite in `source` against the server on the host's `port`.
+    fn run_units(&self, source: &Fetched, units: &[&str], port: u16, mode: Mode) -> Result<Passed> {
+        let cache = self.builder.cache();
+        let name = format!("redis-suite-{mode}-{}", process::id());
+        let work = Scratch::new(cache.root().join("work").join(&name))?;
+        let tree = work.path().join("source");
+        cache.stage(&name, &format!("Running Redis's suite in {mode} mode"), |job| {
+            source.unpack(job, &tree)?;
+            // The status is not the verdict: a test may fail on Linux too.
+            let _ = job.run(&mut runtest(&tree, port, units)?);
+            let log = files::read_text(job.log_path())?;
+            let shown = job.log_path().display();
+            ensure!(log.contains("The End"), "Redis's suite did not finish; the log is {shown}");
+            Ok(passed(&log))
         })
     }
 }
 
-fn runtest(tree: &Path, port: u16, units: &[&str]) -> Result<std::process::Command> {
+fn runtest(tree: &Path, port: u16, units: &[&str]) -> Result<Command> {
     // The suite's own processes talk on a port just below this one.
     let base = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
     let mut runtest = command("./runtest");
-    runtest.args([
-        "--host",
-        "127.0.0.1",
-        "--port",
-        &port.to_string(),
-        "--baseport",
-        &base.to_string(),
-    ]);
+    runtest.args(["--host", "127.0.0.1", "--port", &port.to_string()]);
+    runtest.args(["--baseport", &base.to_string()]);
     runtest.args(["--durable", "--no-latency", "--tags", "-slow", "--timeout", "300"]);
     // It needs the host's clock and the guest's to agree within a millisecond.
     runtest.args(["--skiptest", "GETEX PXAT option"]);
-    runtest
-        .args(units.iter().flat_map(|unit| ["--single", unit]))
-        .env("TERM", "dumb")
-        .current_dir(tree);
+    for unit in units {
+        runtest.args(["--single", unit]);
+    }
+    runtest.env("TERM", "dumb").current_dir(tree);
     Ok(runtest)
 }
 
 /// The names in lines such as `[ok]: NAME (3 ms)`.
-fn passed(log: &str) -> BTreeSet<String> {
+fn passed(log: &str) -> Passed {
     let name = |line: &str| Some(line.strip_prefix("[ok]: ")?.rsplit_once(" (")?.0.to_owned());
     log.lines().filter_map(name).collect()
 }

@@ -1,19 +1,22 @@
 //! glibc's tests and Linux's selftests. Each that passes on Linux must pass in ring 0.
 
-use std::path::Path;
+use std::path::PathBuf;
+use std::slice;
 
 use anyhow::{Result, ensure};
 use ukl_build::sources::Fetched;
-use ukl_build::{Contents, Program};
+use ukl_build::{Contents, Libc, Program};
 use ukl_host::cache::Scratch;
-use ukl_host::files;
 use ukl_host::process::{isolated, make_jobs};
-use ukl_manifest::{Mode, Size};
+use ukl_host::{files, interrupt};
+use ukl_image::FileCopy;
+use ukl_manifest::{Kernel, Mode, Size};
 
-use super::batch::{Batch, Setting, Test, Verdict, Verdicts};
-use super::{Harness, Tally};
+use super::harness::{Batch, Harness, Test, Verdict, Verdicts};
+use super::setting::{Form, Setting, against_linux};
+use super::tally::{Mismatch, Tally};
 use crate::checkout;
-use crate::guest::{host_cpus, in_parallel};
+use crate::parallel::{host_cpus, in_parallel};
 
 /// The programs in one image.
 const PER_BOOT: usize = 110;
@@ -35,18 +38,26 @@ const INHERENT: [&str; 7] = [
     "x86.sigreturn",
 ];
 
-/// Tests of many minutes under emulation, with the arguments that make them short.
-const ARGUMENTS: [(&str, &str); 1] = [("rseq.param_test", "-t\t4\t-r\t500")];
+/// A test of many minutes under emulation, and the arguments that make it short.
+const LONG_TEST: &str = "rseq.param_test";
+const SHORTENING_ARGS: [&str; 4] = ["-t", "4", "-r", "500"];
+
+/// Another project's tests, and how to build them.
+struct Suite {
+    /// guest/NAME.mk builds it.
+    name: &'static str,
+    source: Fetched,
+    /// Where make runs, within the source.
+    folder: &'static str,
+    /// The sample has one test in this many.
+    sample_stride: u8,
+}
 
 impl Harness<'_> {
-    pub(super) fn glibc(&self, tally: &mut Tally) -> Result<()> {
-        let programs = self.build_suite(
-            "glibc",
-            &self.builder.glibc_source()?,
-            "",
-            if self.sample { 16 } else { 1 },
-        )?;
-        let compared = self.compare("glibc", &programs, &self.settings(), tally)?;
+    pub fn glibc(&self, tally: &mut Tally) -> Result<()> {
+        let source = self.builder.glibc_source()?;
+        let suite = Suite { name: "glibc", source, folder: "", sample_stride: 16 };
+        let compared = self.compare(&suite, &self.settings(), tally)?;
         ensure!(
             self.sample || !self.filter.is_empty() || compared >= 370,
             "only {compared} glibc tests pass on Linux"
@@ -54,143 +65,130 @@ impl Harness<'_> {
         Ok(())
     }
 
-    pub(super) fn selftests(&self, tally: &mut Tally) -> Result<()> {
-        let programs = self.build_suite(
-            "selftests",
-            &self.builder.linux_source()?,
-            "tools/testing/selftests",
-            if self.sample { 2 } else { 1 },
-        )?;
+    pub fn selftests(&self, tally: &mut Tally) -> Result<()> {
+        let source = self.builder.linux_source()?;
+        let folder = "tools/testing/selftests";
+        let suite = Suite { name: "selftests", source, folder, sample_stride: 2 };
         let mut settings = self.settings();
-        settings.push(Setting { as_neighbours: true, ..Setting::new(Mode::Shortcut, 2) });
-        self.compare("selftests", &programs, &settings, tally).map(drop)
+        settings.push(Setting { form: Form::Ordinary, ..Setting::new(Mode::Shortcut, 2) });
+        self.compare(&suite, &settings, tally)?;
+        Ok(())
     }
 
     fn settings(&self) -> Vec<Setting> {
-        let mut settings = Setting::every_mode();
-        settings.retain(|it| self.cpus.is_none_or(|cpus| cpus == it.cpus));
-        settings
-    }
-
-    /// Builds one test in `every`, with guest/SUITE.mk, in `subdir` of the source.
-    fn build_suite(
-        &self,
-        suite: &str,
-        source: &Fetched,
-        subdir: &str,
-        every: u8,
-    ) -> Result<Vec<Program>> {
-        let (makefile, ring) =
-            (checkout(&format!("xtask/guest/{suite}.mk")), checkout("xtask/guest/ring.c"));
-        let toolchain = self.builder.toolchain()?;
-        let key = toolchain
-            .key
-            .clone()
-            .with(&source.id)
-            .with([every])
-            .with_content(&makefile)?
-            .with_content(&ring)?;
-        let entry = self.builder.cache().entry(
-            "suite",
-            key,
-            &format!("Building the {suite} suite"),
-            |job, out| {
-                let work = Scratch::new(out.join("work"))?;
-                let tree = work.path().join("source");
-                source.unpack(job, &tree)?;
-                // The checkout's path may have characters that make cannot take.
-                files::copy(&ring, &work.path().join("ring.c"))?;
-                let mut make = isolated("make");
-                make.args(["-ks", &make_jobs(), &format!("EVERY={every}"), "-f"]).arg(&makefile);
-                for (name, path) in [
-                    ("CC", &toolchain.cc()),
-                    ("OUT", &out.to_owned()),
-                    ("RING", &work.path().join("ring.c")),
-                ] {
-                    make.arg(format!("{name}={}", path.display()));
-                }
-                // Some tests never build, so make always fails. The counts below show how many did.
-                let _ = job.run(make.current_dir(tree.join(subdir)));
-                ukl_host::interrupt::check()?;
-                drop(work);
-                ensure!(
-                    files::list(out)?.len() >= 10,
-                    "too few tests built; the log is {}",
-                    job.log_path().display()
-                );
-                Ok(())
-            },
-        )?;
-
-        let program = |name: &Path| Program {
-            name: name.to_string_lossy().into_owned(),
-            executable: entry.join(name),
-        };
-        let programs = files::list(&entry)?.iter().map(|name| program(name)).collect::<Vec<_>>();
-        let too_slow = |name: &str| self.sample && SLOW.iter().any(|slow| name.starts_with(slow));
-        Ok(programs
-            .into_iter()
-            .filter(|it| it.name.contains(self.filter) && !too_slow(&it.name))
-            .collect())
+        self.cpus.map_or_else(Setting::every_mode, Setting::ring0_modes)
     }
 
     /// Returns the least number of tests that were compared in any setting.
-    fn compare(
-        &self,
-        suite: &str,
-        programs: &[Program],
-        settings: &[Setting],
-        tally: &mut Tally,
-    ) -> Result<usize> {
+    fn compare(&self, suite: &Suite, settings: &[Setting], tally: &mut Tally) -> Result<usize> {
+        let programs = self.chosen_programs(suite)?;
         if programs.is_empty() {
             return Ok(0);
         }
-        self.ui.note(&format!("Linking the {} programs of the {suite} suite", programs.len()));
-        for mode in [Mode::Linux, Mode::Shortcut] {
-            let kernel = self.builder.kernel(&Default::default(), mode.is_ring0())?;
-            self.builder.libc(ukl_build::Libc::of(mode))?;
-            let link = |program: &Program| {
-                self.builder.link(program, mode.is_ring0().then_some(&kernel), false)
-            };
-            self.ui.quietly(|| in_parallel(programs, host_cpus(), link))?;
-        }
+        self.ui.note(&format!(
+            "Linking the {} programs of the {} suite",
+            programs.len(),
+            suite.name
+        ));
+        self.link_ahead(&programs)?;
 
-        let mut least = usize::MAX;
-        let boot = |setting: Setting, linux: Option<&Verdicts>| match linux {
-            None => self.run_programs(programs, setting),
-            Some(linux) => {
-                let compared = |it: &&Program| {
-                    linux[&it.name].passed()
-                        && (setting.ring() == 3 || !INHERENT.contains(&it.name.as_str()))
-                };
-                self.run_with_retries(
-                    &programs.iter().filter(compared).cloned().collect::<Vec<_>>(),
-                    setting,
-                )
+        let boot = |setting: Setting, linux: Option<&Verdicts>| {
+            let Some(linux) = linux else { return self.run_programs(&programs, setting) };
+            let mut compared = programs.clone();
+            compared.retain(|program| linux[&program.name].passed());
+            if setting.ring() == 0 {
+                compared.retain(|program| !INHERENT.contains(&program.name.as_str()));
             }
+            self.run_with_retries(&compared, setting)
         };
-        self.against_linux(settings, boot, |setting, linux, ours| {
-            let on_linux: Vec<_> =
-                failures(linux).map(|(name, it)| format!("{name} ({})", it.status)).collect();
-            if setting.mode == Mode::Base && !on_linux.is_empty() {
-                println!("Not compared, as they fail on Linux here: {}", on_linux.join(", "));
+        let mut least_compared = usize::MAX;
+        against_linux(settings, boot, |setting, linux, ours| {
+            // This is said once for each oracle.
+            if setting.mode == Mode::Base {
+                print_failures_on_linux(linux);
             }
-            let failed = failures(ours).map(|(name, verdict)| (name.clone(), verdict.to_string()));
-            tally.record(&format!("{suite}, {setting}"), ours.len(), failed.collect());
-            least = least.min(ours.len());
+            let mismatches = failures(ours).map(|(name, verdict)| Mismatch {
+                name: name.clone(),
+                details: verdict.to_string(),
+            });
+            tally.record(&format!("{}, {setting}", suite.name), ours.len(), mismatches.collect());
+            least_compared = least_compared.min(ours.len());
             Ok(())
         })?;
-        Ok(least)
+        Ok(least_compared)
+    }
+
+    /// The tests that the filter and the sample leave.
+    fn chosen_programs(&self, suite: &Suite) -> Result<Vec<Program>> {
+        let folder = self.build(suite)?;
+        let mut programs = Vec::new();
+        for file in files::list(&folder)? {
+            let name = file.to_string_lossy().into_owned();
+            let is_too_slow = self.sample && SLOW.iter().any(|slow| name.starts_with(slow));
+            if name.contains(self.filter) && !is_too_slow {
+                programs.push(Program { name, executable: folder.join(file) });
+            }
+        }
+        Ok(programs)
+    }
+
+    /// The cache entry with the suite's executables.
+    fn build(&self, suite: &Suite) -> Result<PathBuf> {
+        let makefile = checkout(&format!("xtask/guest/{}.mk", suite.name));
+        let ring_check = checkout("xtask/guest/ring.c");
+        let stride = if self.sample { suite.sample_stride } else { 1 };
+        let toolchain = self.builder.toolchain()?;
+        let key = toolchain.key.clone().with(&suite.source.id).with([stride]);
+        let key = key.with_content(&makefile)?.with_content(&ring_check)?;
+
+        let title = format!("Building the {} suite", suite.name);
+        self.builder.cache().entry("suite", key, &title, |job, out| {
+            let work = Scratch::new(out.join("work"))?;
+            let tree = work.path().join("source");
+            suite.source.unpack(job, &tree)?;
+            // The checkout's path may have characters that make cannot take.
+            let ring_check_copy = work.path().join("ring.c");
+            files::copy(&ring_check, &ring_check_copy)?;
+
+            let mut make = isolated("make");
+            make.args(["-ks", &make_jobs(), &format!("EVERY={stride}"), "-f"]).arg(&makefile);
+            make.arg(format!("CC={}", toolchain.cc().display()));
+            make.arg(format!("OUT={}", out.display()));
+            make.arg(format!("RING={}", ring_check_copy.display()));
+            // Some tests never build, so make always fails. The count below shows how many did.
+            let _ = job.run(make.current_dir(tree.join(suite.folder)));
+            interrupt::check()?;
+
+            drop(work);
+            let log = job.log_path().display();
+            ensure!(files::list(out)?.len() >= 10, "too few tests built; the log is {log}");
+            Ok(())
+        })
+    }
+
+    /// Fills the cache with every program's link, on all the host's CPUs.
+    fn link_ahead(&self, programs: &[Program]) -> Result<()> {
+        for mode in [Mode::Linux, Mode::Shortcut] {
+            let kernel = self.builder.kernel(&Kernel::default(), mode.is_ring0())?;
+            let ring0_kernel = mode.is_ring0().then_some(kernel.as_path());
+            self.builder.libc(Libc::of(mode))?;
+            let link = |program: &Program| self.builder.link(program, ring0_kernel, false);
+            self.ui.quietly(|| in_parallel(programs, host_cpus(), link))?;
+        }
+        Ok(())
     }
 
     /// A test can miss a deadline in a busy guest, so one that fails is tried again alone.
     fn run_with_retries(&self, programs: &[Program], setting: Setting) -> Result<Verdicts> {
         let mut verdicts = self.run_programs(programs, setting)?;
-        for program in programs.iter().flat_map(|program| [program; RETRIES]) {
-            let Verdict { status, .. } = &verdicts[&program.name];
-            if !verdicts[&program.name].passed() {
-                println!("Trying {} alone in {setting}, after: {status}", program.name);
-                verdicts.extend(self.run_programs(std::slice::from_ref(program), setting)?);
+        for program in programs {
+            for _ in 0..RETRIES {
+                let verdict = &verdicts[&program.name];
+                if verdict.passed() {
+                    break;
+                }
+                println!("Trying {} alone in {setting}, after: {}", program.name, verdict.status);
+                verdicts.extend(self.run_programs(slice::from_ref(program), setting)?);
             }
         }
         Ok(verdicts)
@@ -198,32 +196,41 @@ impl Harness<'_> {
 
     fn run_programs(&self, programs: &[Program], setting: Setting) -> Result<Verdicts> {
         let mut verdicts = Verdicts::new();
-        for programs in programs.chunks(PER_BOOT) {
-            let dir = if setting.as_neighbours { "/neighbours" } else { "/ukl" };
-            let test = |Program { name, .. }: &Program| -> Test {
-                let arguments = ARGUMENTS
-                    .iter()
-                    .filter(|(test, _)| test == name)
-                    .map(|(_, words)| words.to_string());
-                (name.clone(), [format!("{dir}/{name}")].into_iter().chain(arguments).collect())
-            };
-            let tests: Vec<_> = programs.iter().map(test).collect();
-            let neighbours = programs.iter().filter(|_| setting.as_neighbours);
-            let files = neighbours
-                .map(|it| (it.executable.clone(), Path::new(dir).join(&it.name)))
-                .collect();
-            let contents = Contents { programs: programs.to_vec(), ..Contents::default() };
-            let bundle = self.ui.quietly(|| self.bundle(&contents, setting))?;
-            let batch = Batch {
-                tests: &tests,
-                files,
-                parallel: 6,
-                seconds: 90,
-                memory: Size::mebibytes(2048),
-            };
-            verdicts.extend(self.run_batch(&bundle, setting, &batch)?);
+        for share in programs.chunks(PER_BOOT) {
+            verdicts.extend(self.run_in_one_boot(share, setting)?);
         }
         Ok(verdicts)
+    }
+
+    fn run_in_one_boot(&self, programs: &[Program], setting: Setting) -> Result<Verdicts> {
+        let folder = if setting.form == Form::Ordinary { "/ordinary" } else { "/ukl" };
+        let mut tests = Vec::new();
+        let mut files = Vec::new();
+        for Program { name, executable } in programs {
+            let path = format!("{folder}/{name}");
+            if setting.form == Form::Ordinary {
+                files.push(FileCopy { host: executable.clone(), guest: PathBuf::from(&path) });
+            }
+            let mut command = vec![path];
+            if name == LONG_TEST {
+                command.extend(SHORTENING_ARGS.map(String::from));
+            }
+            tests.push(Test { name: name.clone(), command });
+        }
+
+        let contents = Contents { programs: programs.to_vec(), ..Contents::default() };
+        let bundle = self.ui.quietly(|| self.bundle(&contents, setting))?;
+        let memory = Size::mebibytes(2048);
+        let batch = Batch { tests: &tests, files, parallel: 6, seconds: 90, memory };
+        self.run_batch(&bundle, setting, &batch)
+    }
+}
+
+fn print_failures_on_linux(linux: &Verdicts) {
+    let failed: Vec<_> =
+        failures(linux).map(|(name, verdict)| format!("{name} ({})", verdict.status)).collect();
+    if !failed.is_empty() {
+        println!("Not compared, as they fail on Linux here: {}", failed.join(", "));
     }
 }
 

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use ukl_build::Bundle;
+use ukl_bundle::{Bundle, file_name};
 use ukl_host::Cache;
 
-use crate::app::AppArgs;
+use crate::flags::AppArgs;
+use crate::target::Target;
 use crate::{Global, Ui};
 
 #[derive(Args, Debug)]
@@ -24,15 +25,21 @@ impl Build {
     /// Prints the path of `vmlinux`.
     pub fn run(self, global: &Global, ui: &Ui) -> Result<()> {
         let cache = Cache::open(ui)?;
-        let target = self.app.find(&cache)?;
-        self.out.as_deref().map(Bundle::check_replaceable).transpose()?;
+        let target = Target::find(&self.app, &cache)?;
+        if let Some(out) = &self.out {
+            Bundle::check_replaceable(out)?;
+        }
         global.require(ui, &target.tools())?;
 
         let bundle = target.build(global, ui, &cache)?;
-        if let Some(out) = &self.out {
-            bundle.copy_to(out)?;
-        }
-        println!("{}", self.out.map_or(bundle.vmlinux(), |out| out.join("vmlinux")).display());
+        let vmlinux = match &self.out {
+            Some(out) => {
+                bundle.copy_to(out)?;
+                out.join(file_name::VMLINUX)
+            }
+            None => bundle.vmlinux(),
+        };
+        println!("{}", vmlinux.display());
         Ok(())
     }
 }

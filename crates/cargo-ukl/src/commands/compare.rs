@@ -1,19 +1,20 @@
 //! `compare`.
 
 use std::ffi::OsString;
-use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use signal_hook::consts::SIGTERM;
-use ukl_build::Bundle;
-use ukl_host::Cache;
+use ukl_bundle::Bundle;
+use ukl_guest::measure::{Clock, Spread};
+use ukl_guest::{Capture, Exit, Guest, Handle, Load, Streams, Supervisor};
+use ukl_host::{Cache, interrupt};
 use ukl_manifest::Mode;
-use ukl_vm::{Accel, Capture, Exit, Handle, Streams, kvm_problem};
+use ukl_vm::{Accel, kvm_problem};
 
-use crate::launch::{GuestArgs, Launch, load};
-use crate::supervisor::Supervisor;
-use crate::{AccelChoice, Global, Ui};
+use crate::flags::GuestArgs;
+use crate::target::Target;
+use crate::{AccelChoice, Global, Ui, report};
 
 #[derive(Args, Debug)]
 pub struct Compare {
@@ -29,6 +30,20 @@ pub struct Compare {
     guest: GuestArgs,
 }
 
+/// One guest, to be booted in both modes.
+struct Trial<'a> {
+    ui: &'a Ui,
+    supervisor: Supervisor,
+    guest: Guest,
+    load: Option<Load>,
+}
+
+/// What one boot gave.
+struct Sample {
+    cost: u64,
+    output: String,
+}
+
 impl Compare {
     pub fn run(mut self, global: &Global, ui: &Ui) -> Result<()> {
         // Emulated time says little about hardware, and instructions say more.
@@ -36,79 +51,93 @@ impl Compare {
             self.guest.accel = AccelChoice::Icount;
         }
         let cache = Cache::open(ui)?;
-        let (mut target, mut launch) = self.guest.prepare(global, ui, &cache)?;
-        ensure!(
-            target.mode.is_ring0(),
-            "linux is the baseline; --mode names what to compare with it"
-        );
-        let (mode, app, builder) = (target.mode, target.app()?, global.builder(&cache)?);
-        let bundles = [builder.build(app, Mode::Linux)?, builder.build(app, mode)?];
+        let mut target = Target::find(&self.guest.app, &cache)?;
+        let guest = target.reserve(self.guest.flags(ui)?, global, ui, &cache)?;
+        let mode = target.mode;
+        ensure!(mode.is_ring0(), "linux is the baseline; --mode names what to compare with it");
 
-        let (supervisor, mut costs, mut outputs) =
-            (Supervisor::with_signals()?, [vec![], vec![]], vec![]);
-        for index in (0..self.repeats).flat_map(|_| [0, 1]) {
-            ui.note(&format!("Measuring in {} mode", bundles[index].mode));
-            let (cost, output) =
-                measure(ui, &supervisor, &mut launch, &bundles[index], self.load.as_ref())?;
-            costs[index].push(cost);
-            outputs.push(output);
+        let app = target.app()?;
+        let builder = global.builder(&cache)?;
+        let linux_bundle = builder.build(app, Mode::Linux)?;
+        let ring0_bundle = builder.build(app, mode)?;
+        report::lost_fast_paths(ui, &ring0_bundle)?;
+
+        let load = self.load.map(|command| Load::new(command, guest.plan()));
+        let mut trial = Trial { ui, supervisor: Supervisor::passing_signals()?, guest, load };
+        let mut on_linux = Vec::new();
+        let mut in_ring0 = Vec::new();
+        for _ in 0..self.repeats {
+            on_linux.push(trial.measure(&linux_bundle)?);
+            in_ring0.push(trial.measure(&ring0_bundle)?);
         }
-        if self.load.is_none() && outputs[0] != outputs[1] {
+        if trial.load.is_none() && on_linux[0].output != in_ring0[0].output {
             ui.note("warning: the output differs between the modes");
         }
-
-        let unit = match (launch.spec.accel, &self.load) {
-            (Accel::Icount, Some(_)) => "instructions",
-            (Accel::Icount, None) => "instructions, and a nanosecond of sleep counts as one",
-            (Accel::Tcg, _) => "nanoseconds of emulated time",
-            (Accel::Kvm, _) => "nanoseconds of hardware time",
-        };
-        println!("{:<10}{:>14}{:>14}{:>14}  ({unit})", "", "median", "least", "most");
-        let mut medians = Vec::new();
-        for (bundle, mut costs) in bundles.iter().zip(costs) {
-            costs.sort_unstable();
-            let (least, median, most) = (costs[0], costs[costs.len() / 2], costs[costs.len() - 1]);
-            println!("{:<10}{median:>14}{least:>14}{most:>14}", bundle.mode);
-            medians.push(median as f64);
-        }
-        println!(
-            "ratio {:.3}: the cost in {mode} mode, as a share of that on Linux",
-            medians[1] / medians[0]
-        );
+        print_table(trial.unit(), spread(&on_linux), mode, spread(&in_ring0));
         Ok(())
     }
 }
 
-/// One boot's cost, and the application's output.
-fn measure(
-    ui: &Ui,
-    supervisor: &Supervisor,
-    launch: &mut Launch,
-    bundle: &Bundle,
-    load: Option<&OsString>,
-) -> Result<(u64, String)> {
-    let (ports, accel, began) = (launch.spec.ports.mappings(), launch.spec.accel, Instant::now());
-    let under_load = |guest: &Handle, load: &OsString| {
-        let clock = || match accel {
-            Accel::Icount => guest.instructions(),
-            _ => Ok(began.elapsed().as_nanos() as u64),
+impl Trial<'_> {
+    fn measure(&mut self, bundle: &Bundle) -> Result<Sample> {
+        self.ui.note(&format!("Measuring in {} mode", bundle.mode));
+        let accel = self.guest.plan().accel;
+        let output = Capture::default();
+        let errors = Capture::default();
+        let (outcome, cost_of_load) = self.supervisor.boot_beside(
+            &mut self.guest,
+            bundle,
+            Streams::capture(&output, &errors),
+            report::events(self.ui, bundle),
+            |boot| {
+                let cost = measure_load(self.load.as_ref()?, boot, accel);
+                boot.signal(SIGTERM);
+                Some(cost)
+            },
+        )?;
+        interrupt::check()?;
+
+        let status = outcome.exit.status();
+        let was_stopped = self.load.is_some() && status == Exit::Signal(SIGTERM as u8).status();
+        ensure!(
+            status == 0 || was_stopped,
+            "in {} mode it ended with status {status}:\n{}",
+            bundle.mode,
+            errors.text()
+        );
+        let cost = match cost_of_load {
+            Some(cost) => cost?,
+            None => outcome.ran.as_nanos() as u64,
         };
-        load::await_ports(guest, &ports)?;
-        let before = clock()?;
-        load::run(load).and_then(|()| Ok(clock()? - before))
-    };
-    let (output, errors) = (Capture::default(), Capture::default());
-    let work = |guest: &Handle| load.map(|load| (under_load(guest, load), guest.signal(SIGTERM)).0);
-    let (outcome, cost) =
-        supervisor.boot_beside(ui, (launch, bundle), Streams::capture(&output, &errors), work)?;
-    ukl_host::interrupt::check()?;
-    ensure!(
-        outcome.exit == Exit::Code(0)
-            || (load.is_some() && outcome.exit.status() == 128 + SIGTERM as u8),
-        "in {} mode it ended with status {}:\n{}",
-        bundle.mode,
-        outcome.exit.status(),
-        errors.text()
-    );
-    Ok((cost.transpose()?.unwrap_or(outcome.ran.as_nanos() as u64), output.text()))
+        Ok(Sample { cost, output: output.text() })
+    }
+
+    fn unit(&self) -> &'static str {
+        match self.guest.plan().accel {
+            Accel::Icount if self.load.is_some() => "instructions",
+            Accel::Icount => "instructions, and a nanosecond of sleep counts as one",
+            Accel::Tcg => "nanoseconds of emulated time",
+            Accel::Kvm => "nanoseconds of hardware time",
+        }
+    }
+}
+
+fn measure_load(load: &Load, boot: &Handle, accel: Accel) -> Result<u64> {
+    load.await_server(boot)?;
+    let (cost, ()) = Clock::new(boot, accel).measure(|| load.run())?;
+    Ok(cost)
+}
+
+fn spread(samples: &[Sample]) -> Spread {
+    let costs: Vec<_> = samples.iter().map(|sample| sample.cost as f64).collect();
+    Spread::of(&costs)
+}
+
+fn print_table(unit: &str, linux: Spread, mode: Mode, ring0: Spread) {
+    println!("{:<10}{:>14}{:>14}{:>14}  ({unit})", "", "median", "least", "most");
+    for (name, Spread { least, median, most }) in [(Mode::Linux, linux), (mode, ring0)] {
+        println!("{name:<10}{median:>14.0}{least:>14.0}{most:>14.0}");
+    }
+    let ratio = ring0.median / linux.median;
+    println!("ratio {ratio:.3}: the cost in {mode} mode, as a share of that on Linux");
 }

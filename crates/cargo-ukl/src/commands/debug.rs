@@ -3,19 +3,18 @@
 use std::ffi::OsString;
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use ukl_elf::scan;
-use ukl_host::process::{command, output};
+use ukl_guest::{Failure, Flags, Handle, Streams, Supervisor, debugger};
+use ukl_host::Cache;
 use ukl_host::tools::tool;
-use ukl_host::{Cache, files};
-use ukl_vm::{Failure, Handle, Streams};
 
-use crate::launch::GuestArgs;
-use crate::supervisor::Supervisor;
-use crate::{Global, Ui};
+use crate::flags::GuestArgs;
+use crate::target::Target;
+use crate::{Global, Ui, report};
 
 #[derive(Args, Debug)]
 pub struct Debug {
@@ -38,60 +37,52 @@ pub struct Debug {
 impl Debug {
     pub fn run(self, global: &Global, ui: &Ui) -> Result<()> {
         let port = self.listen.unwrap_or(0);
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port));
-        let listener = listener.with_context(|| format!("cannot listen on port {port}"))?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+            .with_context(|| format!("cannot listen on port {port}"))?;
         let cache = Cache::open(ui)?;
-        let (target, mut launch) = self.guest.prepare(global, ui, &cache)?;
+        let mut target = Target::find(&self.guest.app, &cache)?;
+        let flags = Flags { terminal: true, ..self.guest.flags(ui)? };
+        let mut guest = target.reserve(flags, global, ui, &cache)?;
         global.require(ui, &[tool("gdb", "gdb"), tool("objcopy", "binutils")])?;
         let bundle = target.build(global, ui, &cache)?;
-        let main = scan::main_function(&files::read(&bundle.debug_executable())?)?.context(
-            "`debug` needs symbols and a fixed address; for this executable use `run --program gdb --under 'gdb --args'`",
-        )?;
 
-        // gdb works in a folder of links, so that no path needs quoting in its commands. The
-        // kernel's copies of the application's symbols would hide their own names.
-        let folder = tempfile::tempdir()?;
-        std::os::unix::fs::symlink(bundle.debug_executable(), folder.path().join("app"))?;
-        output(
-            command("objcopy")
-                .args(["-R", ".ukl.*"])
-                .arg(bundle.vmlinux())
-                .arg(folder.path().join("vmlinux")),
-        )?;
-        let script = [
-            "set confirm off\nset trust-readonly-sections on\nfile app\nadd-symbol-file vmlinux",
-            &format!(
-                "target remote {}\nthbreak -qualified {main}\ncontinue\n",
-                listener.local_addr()?
-            ),
-        ];
-        files::write(&folder.path().join("commands"), script.join("\n"))?;
-        launch.spec.debugger = Some(listener);
-        launch.spec.boot.terminal = true;
+        let folder = debugger::prepare(&bundle, listener.local_addr()?)?;
+        guest.wait_for_debugger(listener);
         let streams = Streams { input: Box::new(io::empty()), ..Streams::inherit() };
+        let events = report::events(ui, &bundle);
 
         if self.listen.is_some() {
-            ui.note(&format!("Waiting for: gdb -cd {} -x commands", folder.path().display()));
-            return Supervisor::with_signals()?
-                .boot(ui, &mut launch, &bundle, streams, |_| {})
-                .map(drop);
+            let shown = folder.path().display();
+            ui.note(&format!("Waiting for: gdb -cd {shown} -x {}", debugger::SCRIPT));
+            Supervisor::passing_signals()?.boot(&mut guest, &bundle, streams, events)?;
+            return Ok(());
         }
 
-        // Ctrl-C is gdb's, so no signal is passed on.
-        let mut gdb = Command::new("gdb");
-        gdb.args(["-q", "-x", "commands"])
-            .args(self.batch.then_some("-batch"))
-            .current_dir(folder.path());
-        gdb.args(self.ex.iter().flat_map(|it| ["-ex".as_ref(), it.as_os_str()]));
-        let mut status = None;
-        let session = |guest: &Handle| {
-            status = Some(gdb.status());
-            guest.kill();
+        let mut gdb_status = None;
+        let run_gdb = |boot: &Handle| {
+            gdb_status = Some(self.gdb(folder.path()).status());
+            boot.kill();
         };
-        match Supervisor::default().boot_beside(ui, (&mut launch, &bundle), streams, session) {
-            Err(error) if error.downcast_ref() != Some(&Failure::Killed) => return Err(error),
-            _ => ensure!(status.transpose()?.is_some_and(|it| it.success()), "gdb failed"),
+        // Ctrl-C is gdb's.
+        let supervisor = Supervisor::ignoring_signals();
+        if let Err(error) = supervisor.boot_beside(&mut guest, &bundle, streams, events, run_gdb)
+            && error.downcast_ref() != Some(&Failure::Killed)
+        {
+            return Err(error);
         }
+        ensure!(gdb_status.transpose()?.is_some_and(|status| status.success()), "gdb failed");
         Ok(())
+    }
+
+    fn gdb(&self, folder: &Path) -> Command {
+        let mut gdb = Command::new("gdb");
+        gdb.args(["-q", "-x", debugger::SCRIPT]).current_dir(folder);
+        if self.batch {
+            gdb.arg("-batch");
+        }
+        for command in &self.ex {
+            gdb.arg("-ex").arg(command);
+        }
+        gdb
     }
 }

@@ -2,12 +2,21 @@
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use ukl_build::App;
+use ukl_build::app::Harness;
+use ukl_guest::{Streams, Supervisor};
 use ukl_host::Cache;
-use ukl_vm::Streams;
 
-use crate::launch::GuestArgs;
-use crate::supervisor::Supervisor;
-use crate::{Global, Ui};
+use crate::flags::GuestArgs;
+use crate::target::Target;
+use crate::{Global, Ui, report};
+
+/// Which of a project's harnesses a command runs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Tests,
+    Benchmarks,
+}
 
 #[derive(Args, Debug)]
 pub struct Harnesses {
@@ -29,50 +38,61 @@ pub struct Harnesses {
 
 impl Harnesses {
     /// Boots a guest for each harness. Returns the first status that is not 0.
-    pub fn run(mut self, benchmarks: bool, global: &Global, ui: &Ui) -> Result<u8> {
-        self.guest.boot.args.extend(benchmarks.then(|| "--bench".into()));
+    pub fn run(self, kind: Kind, global: &Global, ui: &Ui) -> Result<u8> {
         let cache = Cache::open(ui)?;
-        let (mut target, mut launch) = self.guest.prepare(global, ui, &cache)?;
-        let (mode, app) = (target.mode, target.app()?);
+        let mut target = Target::find(&self.guest.app, &cache)?;
         // These are the application's, and would mean something else to a harness.
-        app.manifest.run.args.clear();
+        target.app()?.manifest.run.args.clear();
+        let mut flags = self.guest.flags(ui)?;
+        if kind == Kind::Benchmarks {
+            flags.args.push("--bench".into());
+        }
+        let mut guest = target.reserve(flags, global, ui, &cache)?;
+
+        let mode = target.mode;
+        let app = target.app()?;
         let profile = app.manifest.cargo.profile.as_deref();
-        let optimised = benchmarks || matches!(profile, Some("release" | "bench"));
         ensure!(
             matches!(profile, None | Some("dev" | "test" | "release" | "bench")),
             "harnesses are built with cargo's test or bench profile; pass --profile test or --release"
         );
+        let optimised = kind == Kind::Benchmarks || matches!(profile, Some("release" | "bench"));
+        let harnesses = self.select(app, kind)?;
 
-        let mut wanted: Vec<_> = self.lib.then(|| "--lib".to_owned()).into_iter().collect();
-        wanted.extend(self.test.iter().map(|name| format!("--test={name}")));
-        wanted.extend(self.bench.iter().map(|name| format!("--bench={name}")));
-        let mut harnesses = app.harnesses(benchmarks)?;
-        harnesses.retain(|it| wanted.is_empty() || wanted.contains(&it.selector));
-        for selector in &wanted {
-            ensure!(
-                harnesses.iter().any(|it| it.selector == *selector),
-                "nothing matches {selector}"
-            );
-        }
-        ensure!(
-            !harnesses.is_empty(),
-            "the project has no {}",
-            if benchmarks { "benchmarks" } else { "tests" }
-        );
-
-        let (builder, supervisor) = (global.builder(&cache)?, Supervisor::with_signals()?);
+        let builder = global.builder(&cache)?;
+        let supervisor = Supervisor::passing_signals()?;
         for harness in &harnesses {
             let program = builder.compile_harness(app, harness, optimised)?;
             let bundle = builder.bundle(&app.contents(program)?, mode)?;
+            report::lost_fast_paths(ui, &bundle)?;
             ui.note(&format!("Running {} in {mode} mode", harness.title));
-            let status = supervisor
-                .boot(ui, &mut launch, &bundle, Streams::inherit(), |_| {})?
-                .exit
-                .status();
+            let events = report::events(ui, &bundle);
+            let status =
+                supervisor.boot(&mut guest, &bundle, Streams::inherit(), events)?.exit.status();
             if status != 0 {
                 return Ok(status);
             }
         }
         Ok(0)
+    }
+
+    /// The harnesses that the flags name, or else all of this kind.
+    fn select(&self, app: &App, kind: Kind) -> Result<Vec<Harness>> {
+        let mut selectors = Vec::new();
+        if self.lib {
+            selectors.push("--lib".to_owned());
+        }
+        selectors.extend(self.test.iter().map(|name| format!("--test={name}")));
+        selectors.extend(self.bench.iter().map(|name| format!("--bench={name}")));
+
+        let mut harnesses = app.harnesses(kind == Kind::Benchmarks)?;
+        harnesses.retain(|harness| selectors.is_empty() || selectors.contains(&harness.selector));
+        for selector in &selectors {
+            let is_found = harnesses.iter().any(|harness| harness.selector == *selector);
+            ensure!(is_found, "nothing matches {selector}");
+        }
+        let what = if kind == Kind::Benchmarks { "benchmarks" } else { "tests" };
+        ensure!(!harnesses.is_empty(), "the project has no {what}");
+        Ok(harnesses)
     }
 }

@@ -4,9 +4,11 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use clap::Args;
+use ukl_bundle::Bundle;
 use ukl_host::Cache;
 
-use crate::app::AppArgs;
+use crate::flags::AppArgs;
+use crate::target::Target;
 use crate::{Global, Ui, ui};
 
 #[derive(Args, Debug)]
@@ -22,7 +24,7 @@ pub struct Inspect {
 impl Inspect {
     pub fn run(self, global: &Global, ui: &Ui) -> Result<()> {
         let cache = Cache::open(ui)?;
-        let target = self.app.find(&cache)?;
+        let target = Target::find(&self.app, &cache)?;
         global.require(ui, &target.tools())?;
         let bundle = target.build(global, ui, &cache)?;
         let config = bundle.config()?;
@@ -32,30 +34,37 @@ impl Inspect {
             json["config"] = options.into();
             return ui::output(&format!("{json:#}\n"));
         }
-
-        let mut text = format!(
-            "{}, in {} mode\n\nVersions\n  linux: {}\n",
-            bundle.path, bundle.mode, bundle.linux
-        );
-        bundle
-            .versions
-            .iter()
-            .try_for_each(|(part, version)| writeln!(text, "  {part}: {version}"))?;
-        text += "\nPatches\n";
-        bundle.patches.iter().try_for_each(|(name, hash)| writeln!(text, "  {hash}  {name}"))?;
-        text += "\nFiles\n";
-        bundle
-            .sha256
-            .iter()
-            .try_for_each(|(name, hash)| writeln!(text, "  {hash}  {}", name.display()))?;
-        text += "\nConfiguration\n";
-        bundle.options.iter().try_for_each(|option| writeln!(text, "  option {option}"))?;
-        bundle
-            .specialized
-            .iter()
-            .flatten()
-            .try_for_each(|(part, why)| writeln!(text, "  {part}: {why}"))?;
-        options.iter().try_for_each(|option| writeln!(text, "  {option}"))?;
-        ui::output(&text)
+        ui::output(&text(&bundle, &options)?)
     }
+}
+
+fn text(bundle: &Bundle, kernel_options: &[&str]) -> Result<String> {
+    let mut text = format!("{}, in {} mode\n", bundle.path, bundle.mode);
+
+    writeln!(text, "\nVersions\n  linux: {}", bundle.linux)?;
+    for (part, version) in &bundle.versions {
+        writeln!(text, "  {part}: {version}")?;
+    }
+
+    writeln!(text, "\nPatches")?;
+    for (name, hash) in &bundle.patches {
+        writeln!(text, "  {hash}  {name}")?;
+    }
+
+    writeln!(text, "\nFiles")?;
+    for (name, hash) in &bundle.sha256 {
+        writeln!(text, "  {hash}  {}", name.display())?;
+    }
+
+    writeln!(text, "\nConfiguration")?;
+    for option in &bundle.options {
+        writeln!(text, "  option {option}")?;
+    }
+    for (part, reason) in bundle.specialized.iter().flatten() {
+        writeln!(text, "  {part}: {reason}")?;
+    }
+    for option in kernel_options {
+        writeln!(text, "  {option}")?;
+    }
+    Ok(text)
 }

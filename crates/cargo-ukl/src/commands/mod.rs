@@ -92,8 +92,8 @@ impl ProjectCommand {
     /// Runs the command, and returns the exit status.
     pub fn run(self, global: &Global, ui: &Ui) -> Result<u8> {
         match self {
-            Self::Test(command) => command.run(false, global, ui),
-            Self::Bench(command) => command.run(true, global, ui),
+            Self::Test(command) => command.run(harness::Kind::Tests, global, ui),
+            Self::Bench(command) => command.run(harness::Kind::Benchmarks, global, ui),
         }
     }
 }

@@ -1,25 +1,17 @@
 //! `ps`, `wait`, `logs`, `exec`, `stop` and `rm`, for detached guests.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::MetadataExt;
-use std::process::{Command, Stdio};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::Result;
 use clap::Subcommand;
-use ukl_host::{interrupt, log};
-use ukl_vm::{Errand, Failure, Streams};
+use ukl_bundle::state::State;
+use ukl_guest::Streams;
+use ukl_guest::detached::{self, Log, Name};
 
 use crate::Ui;
-use crate::guests::detach::{KERNEL_LOG, OUTPUT_LOG};
-use crate::guests::{Claim, Name, Order, Phase};
-use crate::launch::values::seconds;
-
-const POLL: Duration = Duration::from_millis(20);
+use crate::flags::values::seconds;
 
 #[derive(Debug, Subcommand)]
 pub enum Operate {
@@ -66,40 +58,25 @@ pub enum Operate {
 }
 
 impl Operate {
+    /// Returns the exit status.
     pub fn run(self, ui: &Ui) -> Result<u8> {
         match self {
             Self::Exec { name, command } => {
-                return until(Duration::MAX, move || exec(&name, command));
+                return detached::exec(name, command, Streams::inherit());
             }
-            Self::Ps => ps(ui),
+            Self::Ps => ps(ui)?,
             Self::Wait { name, port, timeout, command } => {
-                until(timeout, move || wait(&name, port, &command))
+                detached::wait(name, port, command, timeout)?
             }
             Self::Logs { name, kernel, follow } => {
-                logs(&name, if kernel { KERNEL_LOG } else { OUTPUT_LOG }, follow)
+                let log = if kernel { Log::Kernel } else { Log::Output };
+                detached::logs(&name, log, follow, &mut io::stdout())?;
             }
-            Self::Stop { name, timeout } => stop(&name, timeout),
-            Self::Rm { name } if !name.path("")?.exists() => name.state().map(drop),
-            Self::Rm { name } => Claim::take(name)?.remove(),
+            Self::Stop { name, timeout } => detached::stop(&name, timeout)?,
+            Self::Rm { name } => detached::remove(name)?,
         }
-        .map(|()| 0)
+        Ok(0)
     }
-}
-
-/// Runs `work`, which may block, until Ctrl-C or `limit`.
-fn until<T: Send + 'static>(
-    limit: Duration,
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let (worker, began) = (thread::spawn(work), Instant::now());
-    while !worker.is_finished() {
-        interrupt::check()?;
-        if began.elapsed() > limit {
-            return Err(Failure::Timeout(limit)).context("the application has not answered");
-        }
-        thread::sleep(POLL);
-    }
-    worker.join().map_err(|_| anyhow!("a thread has panicked"))?
 }
 
 fn ps(ui: &Ui) -> Result<()> {
@@ -111,103 +88,12 @@ fn ps(ui: &Ui) -> Result<()> {
     )?;
     for name in Name::all()? {
         match name.state() {
-            Ok(it) => {
-                let ports = it.ports.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ");
-                writeln!(
-                    out,
-                    "{name:<16} {:<11} {:<16} {:<9} {:<8} {ports}",
-                    it.phase, it.app, it.mode, it.restarts
-                )?;
+            Ok(State { phase, app, mode, restarts, ports, .. }) => {
+                let ports = ports.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ");
+                writeln!(out, "{name:<16} {phase:<11} {app:<16} {mode:<9} {restarts:<8} {ports}")?;
             }
             Err(error) => ui.note(&format!("warning: {error:#}")),
         }
     }
     Ok(())
-}
-
-fn wait(name: &Name, mut ports: Vec<u16>, command: &[OsString]) -> Result<()> {
-    if ports.is_empty() {
-        ports.extend(name.state()?.ports.iter().filter(|it| !it.udp).map(|it| it.guest));
-    }
-    let probe = |(program, args): (&OsString, _)| {
-        let status = Command::new(program)
-            .args::<&[_], _>(args)
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .status();
-        status.with_context(|| format!("cannot run {}", program.display()))
-    };
-    loop {
-        let mut errand = Errand::new(name.connect(Order::Errand)?)?;
-        if name.state()?.phase == Phase::Running
-            && ports.iter().all(|&port| errand.await_port(port).is_ok())
-            && command.split_first().map(probe).transpose()?.is_none_or(|it| it.success())
-        {
-            return Ok(());
-        }
-        thread::sleep(5 * POLL);
-    }
-}
-
-fn exec(name: &Name, command: Vec<OsString>) -> Result<u8> {
-    let program = command[0].to_string_lossy().into_owned();
-    let words: Vec<_> = command.into_iter().map(OsString::into_vec).collect();
-    let mut errand = Errand::new(name.connect(Order::Errand)?)?;
-    if !errand.has_program(&words[0])? {
-        let files = ukl_image::program_files(&program);
-        for ukl_image::FileCopy { host, guest } in
-            files.with_context(|| format!("{name} has no program `{program}`"))?
-        {
-            errand.put(&host, &guest)?;
-        }
-    }
-    Ok(errand.exec(words, Streams::inherit())?.status())
-}
-
-fn logs(name: &Name, file: &str, follow: bool) -> Result<()> {
-    name.state()?;
-    let (path, mut out) = (name.path(file)?, io::stdout());
-    let mut print = |file: &mut File| match io::copy(file, &mut out).and_then(|_| out.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
-        other => other.map(|()| true),
-    };
-    let mut current =
-        File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    File::open(log::older(&path)).ok().as_mut().map(&mut print).transpose()?;
-    loop {
-        let more = follow && name.is_running()?;
-        let newer = File::open(&path).ok().filter(|new| {
-            new.metadata().ok().map(|it| it.ino()) != current.metadata().ok().map(|it| it.ino())
-        });
-        match (print(&mut current)?, newer) {
-            (true, Some(newer)) => current = newer,
-            (true, None) if more => thread::sleep(POLL),
-            _ => return Ok(()),
-        }
-        interrupt::check()?;
-    }
-}
-
-fn stop(name: &Name, timeout: Duration) -> Result<()> {
-    if matches!(name.state()?.phase, Phase::Exited(_)) && !name.is_running()? {
-        return Ok(());
-    }
-    name.connect(Order::Stop)?;
-    let (began, mut killed) = (Instant::now(), false);
-    while name.is_running()? {
-        interrupt::check()?;
-        if began.elapsed() > timeout && !killed {
-            killed = name.connect(Order::Kill).is_ok();
-        }
-        thread::sleep(POLL);
-    }
-    match name.state()?.phase {
-        _ if killed => {
-            Err(Failure::Timeout(timeout)).context(format!("{name} did not stop, and was killed"))
-        }
-        Phase::Lost | Phase::Exited(crate::report::FAILED) => {
-            bail!("{name} failed as it stopped; see `logs {name}`")
-        }
-        _ => Ok(()),
-    }
 }

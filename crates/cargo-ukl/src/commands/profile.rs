@@ -2,18 +2,18 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::thread;
+use std::{panic, thread};
 
 use anyhow::{Context, Result};
 use clap::Args;
 use signal_hook::consts::SIGTERM;
+use ukl_bundle::Bundle;
+use ukl_guest::{Access, Agent, Flags, Handle, Load, Streams, Supervisor};
 use ukl_host::Cache;
-use ukl_manifest::Feature;
-use ukl_vm::{Handle, Streams};
 
-use crate::launch::{GuestArgs, load};
-use crate::supervisor::Supervisor;
-use crate::{Global, Ui, flame};
+use crate::flags::GuestArgs;
+use crate::target::Target;
+use crate::{Global, Ui, report};
 
 #[derive(Args, Debug)]
 pub struct Profile {
@@ -37,37 +37,51 @@ impl Profile {
     /// Returns the application's status, or 0 if it was stopped after the load.
     pub fn run(self, global: &Global, ui: &Ui) -> Result<u8> {
         let cache = Cache::open(ui)?;
-        let (mut target, mut launch) = self.guest.prepare(global, ui, &cache)?;
-        if let Ok(app) = target.app() {
-            app.manifest.kernel.keep.insert(Feature::Network);
-        }
+        let mut target = Target::find(&self.guest.app, &cache)?;
+        let flags = Flags { access: Access::Agent, ..self.guest.flags(ui)? };
+        let mut guest = target.reserve(flags, global, ui, &cache)?;
         let bundle = target.build(global, ui, &cache)?;
-        let ports = self.load.as_ref().map(|_| launch.spec.ports.mappings()).unwrap_or_default();
+        let load = self.load.map(|command| Load::new(command, guest.plan()));
 
-        let sample = |guest: &Handle| {
-            let begun = load::await_ports(guest, &ports).and_then(|()| {
-                let mut errand = guest.errand()?;
-                errand.start_sampling(self.hertz).map(|()| errand)
-            });
-            let errand =
-                begun.inspect_err(|_| guest.signal(SIGTERM)).context("cannot begin sampling")?;
-            thread::scope(|scope| {
-                let loader = self
-                    .load
-                    .as_ref()
-                    .map(|it| scope.spawn(|| (load::run(it), guest.signal(SIGTERM)).0));
-                let profile = flame::Profile::record(errand, &bundle);
-                loader.and_then(|it| it.join().ok()).transpose().and(profile)
-            })
-        };
-        let (outcome, profile) = Supervisor::with_signals()?.boot_beside(
-            ui,
-            (&mut launch, &bundle),
+        let (outcome, profile) = Supervisor::passing_signals()?.boot_beside(
+            &mut guest,
+            &bundle,
             Streams::inherit(),
-            sample,
+            report::events(ui, &bundle),
+            |boot| record(boot, &bundle, self.hertz, load.as_ref()),
         )?;
         let samples = profile?.save(&self.out)?;
         ui.note(&format!("{} shows {samples} samples", self.out.display()));
-        Ok(if self.load.is_some() { 0 } else { outcome.exit.status() })
+        Ok(if load.is_some() { 0 } else { outcome.exit.status() })
     }
+}
+
+/// Samples until the guest ends. With a load, the guest is stopped once that is done.
+fn record(
+    boot: &Handle,
+    bundle: &Bundle,
+    hertz: u32,
+    load: Option<&Load>,
+) -> Result<ukl_guest::Profile> {
+    let agent = start_sampling(boot, hertz, load)
+        .inspect_err(|_| boot.signal(SIGTERM))
+        .context("cannot begin sampling")?;
+    thread::scope(|scope| {
+        let recorder = scope.spawn(|| ukl_guest::Profile::record(agent, bundle));
+        if let Some(load) = load {
+            let result = load.run();
+            boot.signal(SIGTERM);
+            result?;
+        }
+        recorder.join().unwrap_or_else(|panic| panic::resume_unwind(panic))
+    })
+}
+
+fn start_sampling(boot: &Handle, hertz: u32, load: Option<&Load>) -> Result<Agent> {
+    if let Some(load) = load {
+        load.await_server(boot)?;
+    }
+    let mut agent = boot.agent()?;
+    agent.start_sampling(hertz)?;
+    Ok(agent)
 }

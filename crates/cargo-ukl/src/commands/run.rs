@@ -4,14 +4,14 @@ use std::io::{self, IsTerminal};
 
 use anyhow::Result;
 use clap::Args;
+use ukl_guest::detached::{self, Claim, Name};
+use ukl_guest::{Access, Flags, Streams, Supervisor};
 use ukl_host::Cache;
-use ukl_manifest::{Feature, Restart};
-use ukl_vm::Streams;
+use ukl_manifest::Restart;
 
-use crate::guests::{Claim, Name, detach};
-use crate::launch::GuestArgs;
-use crate::supervisor::Supervisor;
-use crate::{Global, Ui};
+use crate::flags::GuestArgs;
+use crate::target::Target;
+use crate::{Global, Ui, report, ui};
 
 #[derive(Args, Debug)]
 pub struct Run {
@@ -27,6 +27,10 @@ pub struct Run {
     #[arg(long, value_name = "POLICY")]
     restart: Option<Restart>,
 
+    /// Print the guest's settings as JSON, and neither build nor boot it
+    #[arg(long)]
+    dry_run: bool,
+
     #[command(flatten)]
     guest: GuestArgs,
 }
@@ -34,32 +38,48 @@ pub struct Run {
 impl Run {
     /// Returns the application's status.
     pub fn run(self, global: &Global, ui: &Ui) -> Result<u8> {
-        if self.detach && !detach::is_supervisor() {
-            return detach::start_supervisor();
+        if self.dry_run {
+            return self.print_plan(ui).map(|()| 0);
         }
-        let claim = self.name.map(Claim::take).transpose()?;
+        if self.detach && !detached::is_supervisor() {
+            return detached::start_supervisor();
+        }
+        let claim = self.name.clone().map(Claim::take).transpose()?;
         let cache = Cache::open(ui)?;
-        let (mut target, mut launch) = self.guest.prepare(global, ui, &cache)?;
-        if let (true, Ok(app)) = (self.detach, target.app()) {
-            // Init serves `exec` and `wait` through sockets.
-            app.manifest.kernel.keep.insert(Feature::Network);
-        }
+        let mut target = Target::find(&self.guest.app, &cache)?;
+        let mut guest = target.reserve(self.flags(ui)?, global, ui, &cache)?;
         let bundle = target.build(global, ui, &cache)?;
-        let policy = self.restart.unwrap_or(bundle.run.restart);
 
-        if let Some(claim) = claim {
-            let bundle = claim.keep(&bundle)?;
-            drop(cache);
-            return detach::supervise(ui, claim, launch, &bundle, policy);
+        match claim {
+            Some(claim) => {
+                let bundle = claim.keep(&bundle)?;
+                // A detached guest must not keep the cache from being cleaned.
+                drop(cache);
+                detached::supervise(claim, guest, &bundle, report::events(ui, &bundle))
+            }
+            None => {
+                let supervisor = Supervisor::passing_signals()?;
+                let streams = || Ok(Streams::inherit());
+                supervisor.keep_running(&mut guest, &bundle, streams, report::events(ui, &bundle))
+            }
         }
-        launch.spec.boot.terminal = io::stdout().is_terminal();
-        let streams = || Ok(Streams::inherit());
-        Supervisor::with_signals()?.keep_running(
-            ui,
-            (&mut launch, &bundle),
-            policy,
-            streams,
-            |_| {},
-        )
+    }
+
+    fn print_plan(&self, ui: &Ui) -> Result<()> {
+        let cache = Cache::open(ui)?;
+        let plan = Target::find(&self.guest.app, &cache)?.plan(self.flags(ui)?)?;
+        plan.check()?;
+        ui::output(&plan.to_json()?)
+    }
+
+    fn flags(&self, ui: &Ui) -> Result<Flags> {
+        Ok(Flags {
+            restart: self.restart,
+            // `exec` and `wait` go through the guest agent.
+            access: if self.detach { Access::Agent } else { Access::Streams },
+            // A detached guest's log should get whole lines, as they are written.
+            terminal: self.detach || io::stdout().is_terminal(),
+            ..self.guest.flags(ui)?
+        })
     }
 }

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Subcommand;
+use ukl_bundle::volume;
 use ukl_host::tools;
 use ukl_manifest::Size;
-use ukl_vm::volume;
 
 use crate::{Global, Ui};
 

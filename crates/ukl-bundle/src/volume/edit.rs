@@ -13,6 +13,7 @@ use tempfile::NamedTempFile;
 use ukl_host::process::{command, output};
 use ukl_host::{files, interrupt};
 use ukl_manifest::Size;
+use walkdir::{DirEntry, WalkDir};
 
 use super::{e2fsprogs, lock};
 
@@ -35,43 +36,55 @@ pub fn grow(image: &Path, size: Size) -> Result<()> {
 
 /// Copies the file or folder `host` to the path `inside` the volume, which must be free.
 pub fn copy_in(image: &Path, host: &Path, inside: &Path) -> Result<()> {
-    let (draft, inside) = (Draft::of(image)?, within_volume(inside)?);
-    let is_root = inside.parent().is_none();
-    ensure!(is_root || !draft.has(&inside)?, "the volume has {} already", inside.display());
+    let draft = Draft::of(image)?;
+    let inside = within_volume(inside)?;
+    let into_root = inside.parent().is_none();
+    ensure!(into_root || !draft.has(&inside)?, "the volume has {} already", inside.display());
+
     let mut script = Vec::new();
-    for folder in inside.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev() {
-        if !draft.has(folder)? {
-            script.extend(line("mkdir", &[folder])?);
+    let parents: Vec<_> = inside.ancestors().skip(1).collect();
+    for parent in parents.into_iter().rev() {
+        if !draft.has(parent)? {
+            script.extend(line("mkdir", &[parent])?);
         }
     }
 
     let host = fs::canonicalize(host).with_context(|| format!("cannot read {}", host.display()))?;
-    ensure!(host.is_dir() || !is_root, "name the file's path in the volume, such as /dump.rdb");
-    for entry in walkdir::WalkDir::new(&host).min_depth(is_root.into()) {
+    ensure!(host.is_dir() || !into_root, "name the file's path in the volume, such as /dump.rdb");
+    // The root exists already, so only what is in the folder is made.
+    let min_depth = if into_root { 1 } else { 0 };
+    for entry in WalkDir::new(&host).min_depth(min_depth) {
         let entry = entry?;
         let target: PathBuf = inside.iter().chain(entry.path().strip_prefix(&host)?).collect();
-        let taken = is_root && entry.depth() == 1 && draft.has(&target)?;
-        ensure!(!taken, "the volume has {} already", target.display());
-        let (kind, name) = (entry.file_type(), Path::new(target.file_name().unwrap_or_default()));
-        let name = &Path::new(".").join(name);
-        script.extend(line("cd", &[target.parent().unwrap_or(&target)])?);
-        script.extend(if kind.is_dir() {
-            line("mkdir", &[name])?
-        } else if kind.is_symlink() {
-            line("symlink", &[name, &fs::read_link(entry.path())?])?
-        } else {
-            ensure!(kind.is_file(), "{} is not a file or a folder", entry.path().display());
-            line("write", &[entry.path(), name])?
-        });
+        let is_taken = into_root && entry.depth() == 1 && draft.has(&target)?;
+        ensure!(!is_taken, "the volume has {} already", target.display());
+        script.extend(commands_to_make(&entry, &target)?);
     }
     draft.debugfs(&script).with_context(|| format!("cannot copy in {}", host.display()))?;
     draft.commit()
 }
 
+/// The commands with which debugfs makes a copy of `entry` at `target`.
+fn commands_to_make(entry: &DirEntry, target: &Path) -> Result<Vec<u8>> {
+    let name = Path::new(".").join(target.file_name().unwrap_or_default());
+    let kind = entry.file_type();
+    let make = if kind.is_dir() {
+        line("mkdir", &[&name])?
+    } else if kind.is_symlink() {
+        line("symlink", &[&name, &fs::read_link(entry.path())?])?
+    } else {
+        ensure!(kind.is_file(), "{} is not a file or a folder", entry.path().display());
+        line("write", &[entry.path(), &name])?
+    };
+    let enter_parent = line("cd", &[target.parent().unwrap_or(target)])?;
+    Ok([enter_parent, make].concat())
+}
+
 /// Copies the file or folder at the path `inside` the volume to `host`, which must be free.
 pub fn copy_out(image: &Path, inside: &Path, host: &Path) -> Result<()> {
     ensure!(fs::symlink_metadata(host).is_err(), "{} exists already", host.display());
-    let (draft, inside) = (Draft::of(image)?, within_volume(inside)?);
+    let draft = Draft::of(image)?;
+    let inside = within_volume(inside)?;
     ensure!(draft.has(&inside)?, "the volume has no {}", inside.display());
 
     let host = std::path::absolute(host)?;
@@ -80,12 +93,15 @@ pub fn copy_out(image: &Path, inside: &Path, host: &Path) -> Result<()> {
     let out = staging.path().join("out");
     files::create_dir(&out)?;
     draft.debugfs(&line("rdump", &[&inside, &out])?)?;
-    files::rename(&inside.file_name().map_or(out.clone(), |name| out.join(name)), &host)
+    // The root has no name of its own, so its files land in `out` itself.
+    let dumped = inside.file_name().map_or(out.clone(), |name| out.join(name));
+    files::rename(&dumped, &host)
 }
 
 impl Draft {
     fn of(image: &Path) -> Result<Self> {
-        let (original, image) = (lock(image)?, fs::canonicalize(image)?);
+        let original = lock(image)?;
+        let image = fs::canonicalize(image)?;
         let copy = NamedTempFile::with_prefix_in(".ukl-", image.parent().unwrap_or(&image));
         let copy = copy.with_context(|| format!("cannot write beside {}", image.display()))?;
         let mut cp = command("cp");
@@ -94,20 +110,24 @@ impl Draft {
         )?;
         let draft = Self { image, copy, original };
         // This replays the journal of a guest that was killed.
-        draft.check("-p").map(|()| draft)
+        draft.check("-p")?;
+        Ok(draft)
     }
 
     fn check(&self, how: &str) -> Result<()> {
         let report = e2fsprogs("e2fsck")?.args(["-f", how]).arg(self.copy.path()).output()?;
         interrupt::check()?;
-        let (shown, text) = (self.image.display(), String::from_utf8_lossy(&report.stdout));
+        let shown = self.image.display();
+        let text = String::from_utf8_lossy(&report.stdout);
+        // Status 1 means that it has mended something.
         ensure!(matches!(report.status.code(), Some(0 | 1)), "{shown} needs `e2fsck`:\n{text}");
         Ok(())
     }
 
     fn has(&self, path: &Path) -> Result<bool> {
         let found = self.debugfs(&line("stat", &[path])?).is_ok();
-        Ok(interrupt::check().map(|()| found)?)
+        interrupt::check()?;
+        Ok(found)
     }
 
     /// debugfs always succeeds, and tells of a failure only on standard error.

@@ -11,29 +11,26 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 use ukl_host::process::{command, output};
 use ukl_host::tools;
-use ukl_manifest::{GuestPath, Size};
+use ukl_manifest::Size;
 
 pub use self::edit::{copy_in, copy_out, grow};
 
 const SMALLEST: Size = Size::mebibytes(4);
-const EXT4_MAGIC: (u64, [u8; 2]) = (1080, [0x53, 0xef]);
+
+/// The mark of ext4's superblock, and where in an image it lies.
+const EXT4_MAGIC: [u8; 2] = [0x53, 0xef];
+const EXT4_MAGIC_OFFSET: u64 = 1080;
 
 /// An image, open and locked against other guests.
 #[derive(Debug)]
 pub struct Volume {
     file: File,
-    target: GuestPath,
 }
 
 impl Volume {
-    /// Opens `image`, to be mounted on `target`.
-    pub fn open(image: &Path, target: GuestPath) -> Result<Self> {
-        Ok(Self { file: lock(image)?, target })
-    }
-
-    /// Where the guest mounts it.
-    pub fn target(&self) -> &Path {
-        self.target.as_path()
+    /// Opens `image`, unless it is in use or is not ext4.
+    pub fn open(image: &Path) -> Result<Self> {
+        Ok(Self { file: lock(image)? })
     }
 }
 
@@ -55,8 +52,8 @@ fn lock(image: &Path) -> Result<File> {
     // An edit replaces the file, and may have done so since we opened it.
     ensure!(file.metadata()?.ino() == image.metadata()?.ino(), "the volume {shown} is in use");
     let mut magic = [0; 2];
-    let readable = file.read_exact_at(&mut magic, EXT4_MAGIC.0).is_ok();
-    ensure!(readable && magic == EXT4_MAGIC.1, "{shown} is not an ext4 volume");
+    let readable = file.read_exact_at(&mut magic, EXT4_MAGIC_OFFSET).is_ok();
+    ensure!(readable && magic == EXT4_MAGIC, "{shown} is not an ext4 volume");
     Ok(file)
 }
 

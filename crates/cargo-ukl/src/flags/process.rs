@@ -1,0 +1,55 @@
+//! The flags that say what runs in a guest, whether ukl boots it or exports it.
+
+use std::ffi::OsString;
+
+use clap::Args;
+use ukl_guest::{Addressing, Flags, Mapping, Text};
+
+use super::values::{addressing, mapping, variable};
+
+#[derive(Args, Clone, Debug)]
+pub struct ProcessArgs {
+    /// Set an environment variable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = variable())]
+    env: Vec<(Text, Text)>,
+
+    /// Copy a file or folder into the guest's memory
+    #[arg(long, value_name = "HOST:GUEST", value_parser = mapping())]
+    file: Vec<Mapping>,
+
+    /// Copy one of the host's programs, with its libraries, into the guest
+    #[arg(long, value_name = "NAME")]
+    program: Vec<String>,
+
+    /// Run a shell command as an ordinary process beside the application
+    #[arg(long, value_name = "COMMAND")]
+    beside: Vec<OsString>,
+
+    /// Start the application through a shell command, such as "strace -f"
+    #[arg(long, value_name = "COMMAND")]
+    under: Option<OsString>,
+
+    /// The address on a tap device, or of an exported image
+    #[arg(long, value_name = "dhcp|ADDRESS/PREFIX[,GATEWAY[,DNS]]", value_parser = addressing)]
+    ip: Option<Addressing>,
+
+    /// The application's arguments, which follow those in its manifest
+    #[arg(last = true)]
+    args: Vec<OsString>,
+}
+
+impl ProcessArgs {
+    /// These flags, and no others.
+    pub fn into_flags(self) -> Flags {
+        Flags {
+            env: self.env,
+            files: self.file,
+            programs: self.program,
+            beside: self.beside.into_iter().map(Text::from).collect(),
+            under: self.under.map(Text::from),
+            ip: self.ip,
+            args: self.args.into_iter().map(Text::from).collect(),
+            ..Flags::default()
+        }
+    }
+}

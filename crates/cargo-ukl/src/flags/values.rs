@@ -1,0 +1,71 @@
+//! Parsers for the values of flags. Each error says how to write the value.
+
+use std::ffi::{OsStr, OsString};
+use std::net::Ipv4Addr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use ukl_guest::{Addressing, Lease, Mapping, Text};
+
+/// `KEY=VALUE`, in any bytes.
+pub fn variable() -> impl TypedValueParser<Value = (Text, Text)> {
+    OsStringValueParser::new().try_map(|text| {
+        let bytes = text.as_bytes();
+        match bytes.iter().position(|&byte| byte == b'=') {
+            Some(equals @ 1..) => {
+                Ok((owned(&bytes[..equals]).into(), owned(&bytes[equals + 1..]).into()))
+            }
+            _ => Err("write KEY=VALUE"),
+        }
+    })
+}
+
+/// `SOURCE:TARGET`. The target is absolute, so the source may hold colons.
+pub fn mapping() -> impl TypedValueParser<Value = Mapping> {
+    OsStringValueParser::new().try_map(|text| {
+        let bytes = text.as_bytes();
+        let Some(colon @ 1..) = bytes.windows(2).rposition(|pair| pair == b":/") else {
+            return Err(
+                "write the host's path, a colon, and an absolute path in the guest".to_owned()
+            );
+        };
+        let source = PathBuf::from(owned(&bytes[..colon]));
+        let target = PathBuf::from(owned(&bytes[colon + 1..])).try_into()?;
+        Ok(Mapping { source, target })
+    })
+}
+
+/// A number of seconds, which may have a fraction.
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.filter(|duration| !duration.is_zero()).ok_or("write a number of seconds above zero")
+}
+
+/// `dhcp`, or `ADDRESS/PREFIX[,GATEWAY[,DNS]...]`.
+pub fn addressing(text: &str) -> Result<Addressing, &'static str> {
+    if text == "dhcp" {
+        return Ok(Addressing::Dhcp);
+    }
+    lease(text)
+        .map(Addressing::Static)
+        .ok_or("write dhcp, or ADDRESS/PREFIX[,GATEWAY[,DNS]] such as 192.168.7.2/24,192.168.7.1")
+}
+
+fn lease(text: &str) -> Option<Lease> {
+    let (address, rest) = text.split_once('/')?;
+    let mut fields = rest.split(',');
+    let prefix = fields.next()?.parse().ok().filter(|prefix| (1..=32).contains(prefix))?;
+    let others: Vec<Ipv4Addr> = fields.map(|field| field.parse().ok()).collect::<Option<_>>()?;
+    Some(Lease {
+        address: address.parse().ok()?,
+        prefix,
+        gateway: others.first().copied(),
+        dns: others.into_iter().skip(1).collect(),
+    })
+}
+
+fn owned(bytes: &[u8]) -> OsString {
+    OsStr::from_bytes(bytes).to_owned()
+}

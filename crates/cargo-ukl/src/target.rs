@@ -1,0 +1,84 @@
+//! What APP names: an application to build, or a bundle that is built already.
+
+use anyhow::{Result, bail};
+use ukl_build::App;
+use ukl_build::app::Found;
+use ukl_bundle::Bundle;
+use ukl_guest::{Flags, Guest, Plan};
+use ukl_host::Cache;
+use ukl_host::tools::{self, Tool};
+use ukl_manifest::Mode;
+
+use crate::flags::AppArgs;
+use crate::{Global, Ui, report};
+
+/// An application that has been found and checked, but perhaps not built.
+pub struct Target {
+    found: Found,
+    pub mode: Mode,
+}
+
+impl Target {
+    /// Finds what `args` name.
+    pub fn find(args: &AppArgs, cache: &Cache) -> Result<Self> {
+        Ok(Self { found: args.find(cache)?, mode: args.mode() })
+    }
+
+    /// What the host needs in order to build it.
+    pub fn tools(&self) -> Vec<Tool> {
+        match self.found {
+            Found::App(_) => tools::for_building(),
+            Found::Bundle(_) => Vec::new(),
+        }
+    }
+
+    /// The application, for a command that cannot work on a bundle.
+    pub fn app(&mut self) -> Result<&mut App> {
+        match &mut self.found {
+            Found::App(app) => Ok(app),
+            Found::Bundle(bundle) => {
+                bail!("{} is already built; name the application itself", bundle.dir().display())
+            }
+        }
+    }
+
+    /// The guest that `flags` ask for. From now on, a kernel that is built for it keeps what that
+    /// guest needs.
+    pub fn plan(&mut self, flags: Flags) -> Result<Plan> {
+        match &mut self.found {
+            Found::App(app) => {
+                let plan = ukl_guest::resolve(flags, app.defaults())?;
+                app.needs = plan.features();
+                Ok(plan)
+            }
+            Found::Bundle(bundle) => ukl_guest::resolve(flags, bundle.defaults()),
+        }
+    }
+
+    /// Plans that guest, and checks all that can be checked before a build, the host's tools last.
+    pub fn reserve(
+        &mut self,
+        flags: Flags,
+        global: &Global,
+        ui: &Ui,
+        cache: &Cache,
+    ) -> Result<Guest> {
+        let guest = Guest::reserve(self.plan(flags)?, cache)?;
+        global.require(ui, &[&self.tools(), tools::RUN].concat())?;
+        Ok(guest)
+    }
+
+    /// Builds it if need be, and says what the user should know about the result.
+    pub fn build(&self, global: &Global, ui: &Ui, cache: &Cache) -> Result<Bundle> {
+        let bundle = match &self.found {
+            Found::App(app) => {
+                let bundle = global.builder(cache)?.build(app, self.mode)?;
+                report::build(ui, &bundle);
+                bundle
+            }
+            Found::Bundle(bundle) => Bundle::clone(bundle),
+        };
+        report::lost_fast_paths(ui, &bundle)?;
+        Ok(bundle)
+    }
+}

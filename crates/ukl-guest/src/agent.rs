@@ -1,0 +1,106 @@
+//! Requests to the guest agent, which is init, while the application runs.
+
+use std::io::BufReader;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc;
+use std::thread;
+
+use anyhow::{Context, Result, bail};
+use ukl_host::files;
+use ukl_image::FileCopy;
+use ukl_protocol::{Bytes, Exit, Frame, Reply, Request, Stream};
+
+use crate::Streams;
+use crate::sender::Sender;
+
+const FILE_CHUNK: usize = 64 << 10;
+
+/// One connection to the guest agent.
+pub struct Agent {
+    requests: Sender<Request>,
+    replies: BufReader<UnixStream>,
+}
+
+impl Agent {
+    /// Talks through `socket`, whose other end a session tunnels to init.
+    pub(crate) fn new(socket: UnixStream) -> Result<Self> {
+        Ok(Self { requests: Sender::new(socket.try_clone()?), replies: BufReader::new(socket) })
+    }
+
+    /// Returns once the guest's TCP `port` accepts connections.
+    pub fn await_port(&mut self, port: u16) -> Result<()> {
+        self.requests.tell(Request::AwaitPort(port));
+        self.receive().with_context(|| format!("nothing listens on the guest's port {port}"))?;
+        Ok(())
+    }
+
+    /// Begins sampling every CPU `hertz` times a second.
+    pub fn start_sampling(&mut self, hertz: u32) -> Result<()> {
+        self.requests.tell(Request::Sample(hertz));
+        self.receive()?;
+        Ok(())
+    }
+
+    /// The next of perf's records, or `None` once the guest has ended.
+    pub(crate) fn perf_records(&mut self) -> Option<Vec<u8>> {
+        match self.receive() {
+            Ok(Frame::Data(_, records)) => Some(records),
+            _ => None,
+        }
+    }
+
+    /// Whether [`Agent::exec`] would find `program`.
+    pub(crate) fn has_program(&mut self, program: &[u8]) -> Result<bool> {
+        self.requests.tell(Request::Find(program.to_vec()));
+        Ok(self.receive()? == Frame::Message(Reply::Ready))
+    }
+
+    /// Copies a file into the guest, unless it has one at that path. A failure there shows in the
+    /// next request.
+    pub(crate) fn put(&self, file: &FileCopy) -> Result<()> {
+        let content = files::read(&file.host)?;
+        self.requests.tell(Request::Put(file.guest.as_os_str().as_bytes().to_vec()));
+        for chunk in content.chunks(FILE_CHUNK) {
+            self.requests.send(&Frame::Data(Stream::Input, chunk.to_vec()));
+        }
+        // An empty frame ends the file.
+        self.requests.send(&Frame::Data(Stream::Input, Vec::new()));
+        Ok(())
+    }
+
+    /// Runs an ordinary process in the guest, on `streams`.
+    pub(crate) fn exec(mut self, command: Vec<Bytes>, streams: Streams) -> Result<Exit> {
+        self.requests.tell(Request::Exec(command));
+        let (source, mut sinks) = streams.split();
+        let (ask_for_input, input_requests) = mpsc::channel();
+        let requests = self.requests.clone();
+        thread::spawn(move || {
+            source.feed(&input_requests, |chunk| requests.send(&Frame::Data(Stream::Input, chunk)));
+            requests.tell(Request::CloseInput);
+        });
+
+        loop {
+            match self.receive()? {
+                Frame::Data(stream, bytes) => {
+                    sinks.write(stream, &bytes).context("cannot write the command's output")?;
+                    self.requests.tell(Request::WantOutput);
+                }
+                Frame::Message(Reply::WantInput) => {
+                    // Nobody listens once the input has ended.
+                    let _ = ask_for_input.send(());
+                }
+                Frame::Message(Reply::Exited(exit)) => return Ok(exit),
+                other => bail!("the guest's reply makes no sense: {other:?}"),
+            }
+        }
+    }
+
+    fn receive(&mut self) -> Result<Frame<Reply>> {
+        match Frame::read_from(&mut self.replies) {
+            Ok(Frame::Message(Reply::Failed(why))) => bail!(why),
+            Ok(frame) => Ok(frame),
+            Err(_) => bail!("the guest has ended"),
+        }
+    }
+}

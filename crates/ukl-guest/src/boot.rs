@@ -1,0 +1,80 @@
+//! What init is told: a plan, in the terms of the protocol.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use rustix::rand::{GetRandomFlags, getrandom};
+use ukl_bundle::Bundle;
+use ukl_protocol::{Boot, Bytes, Interface, Transport, user_network};
+
+use crate::{Access, Plan, Text};
+
+const SEED_BYTES: usize = 64;
+
+/// The description with which the init of `bundle` carries out `plan`.
+pub fn describe(plan: &Plan, bundle: &Bundle) -> Result<Boot> {
+    let mut boot = Boot {
+        command: command(plan, bundle),
+        launcher: plan.launcher,
+        env: plan.env.iter().map(|(name, value)| (name.to_bytes(), value.to_bytes())).collect(),
+        user: plan.user,
+        limits: plan.limits.iter().map(|(&limit, &value)| (limit as u32, value as u64)).collect(),
+        sysctls: plan.sysctls.clone().into_iter().collect(),
+        startup: plan.startup.iter().map(Text::to_bytes).collect(),
+        beside: plan.beside.iter().map(Text::to_bytes).collect(),
+        terminal: plan.terminal,
+        names: user_network::names(),
+        ..Boot::default()
+    };
+    if let Some(workdir) = &plan.workdir {
+        boot.workdir = bytes(workdir.as_path());
+    }
+    for volume in &plan.volumes {
+        boot.volumes.push(bytes(volume.target.as_path()));
+    }
+    for disk in &plan.disks {
+        boot.disks.push((bytes(&disk.source), bytes(disk.target.as_path())));
+    }
+    for module in plan.experiment.kernel.iter().flat_map(|kernel| &kernel.modules) {
+        boot.modules.push(bytes(&module_path(module)));
+    }
+
+    if plan.access == Access::None {
+        // An exported image has no seed, because every boot of it would have the same one.
+        boot.transport = Transport::Console;
+    } else {
+        boot.transport = Transport::VirtioPort;
+        boot.interfaces.push(user_network::interface());
+        boot.seed = vec![0; SEED_BYTES];
+        getrandom(&mut boot.seed[..], GetRandomFlags::empty())?;
+    }
+    if let Some(addressing) = plan.ip.clone() {
+        boot.interfaces.push(Interface { mac: None, addressing, fallback: false });
+    }
+    Ok(boot)
+}
+
+/// Where the guest has the kernel module that the host has at `module`.
+pub fn module_path(module: &Path) -> PathBuf {
+    Path::new("/").join(module.file_name().unwrap_or_default())
+}
+
+/// The first process's path, then its arguments.
+fn command(plan: &Plan, bundle: &Bundle) -> Vec<Bytes> {
+    let mut words = Vec::new();
+    if let Some(under) = &plan.under {
+        // The application's words reach the shell as arguments, never as part of the script.
+        let script = [b"exec ", &under.to_bytes()[..], b" \"$@\""].concat();
+        words.extend([b"/bin/sh".into(), b"-c".into(), script, b"sh".into()]);
+    }
+    if plan.entrypoint.is_empty() {
+        words.push(bundle.path.clone().into_bytes());
+    }
+    words.extend(plan.entrypoint.iter().chain(&plan.args).map(Text::to_bytes));
+    words
+}
+
+fn bytes(path: &Path) -> Bytes {
+    path.as_os_str().as_bytes().to_vec()
+}

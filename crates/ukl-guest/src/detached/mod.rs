@@ -1,0 +1,11 @@
+//! Detached guests. Each has a folder, and is running for as long as that is locked.
+//!
+//! No process id is ever trusted, so none can go stale.
+
+mod operate;
+mod record;
+mod supervise;
+
+pub use operate::{Log, exec, logs, remove, stop, wait};
+pub use record::{Claim, Name};
+pub use supervise::{is_supervisor, start_supervisor, supervise};

@@ -1,0 +1,178 @@
+//! A detached guest's folder: its lock, its record, and the socket to its supervisor.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{PathBuf, absolute};
+use std::str::FromStr;
+use std::time::Duration;
+use std::{env, fmt, thread};
+
+use anyhow::{Context, Result, bail, ensure};
+use ukl_bundle::Bundle;
+use ukl_bundle::state::{self, Phase, State};
+use ukl_host::files;
+
+/// The application's output and errors, and what the supervisor has to say.
+pub const OUTPUT_LOG: &str = "output.log";
+pub const KERNEL_LOG: &str = "kernel.log";
+const CONTROL_SOCKET: &str = "control";
+const BUNDLE_COPY: &str = "bundle";
+
+/// A detached guest's name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Name(String);
+
+/// The first byte on the control socket. A guest's supervisor may be of an earlier release, so
+/// the numbers never change.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Order {
+    /// The rest is a connection to the guest agent.
+    Agent = 0,
+    /// Send SIGTERM to the application.
+    Stop = 1,
+    /// Kill the application.
+    Kill = 2,
+}
+
+/// A name that this process holds.
+pub struct Claim {
+    name: Name,
+    _lock: File,
+}
+
+impl Name {
+    /// Every guest that has a record.
+    pub fn all() -> Result<Vec<Self>> {
+        let mut names = Vec::new();
+        for entry in fs::read_dir(guests_folder()?).into_iter().flatten().flatten() {
+            if entry.path().join(state::FILE_NAME).exists() {
+                names.extend(entry.file_name().to_string_lossy().parse().ok());
+            }
+        }
+        names.sort();
+        Ok(names)
+    }
+
+    /// Its record. One that says it is running, though its supervisor has gone, is [`Phase::Lost`].
+    pub fn state(&self) -> Result<State> {
+        // The lock is tested first, so that an ordinary end is never taken for a loss.
+        let is_running = self.is_running()?;
+        let path = self.folder()?.join(state::FILE_NAME);
+        ensure!(path.exists(), "there is no guest named {self}; `ps` lists them");
+
+        let mut state: State = serde_json::from_slice(&files::read(&path)?)
+            .with_context(|| format!("{} is damaged; `rm {self}` removes it", path.display()))?;
+        ensure!(state.version <= state::VERSION, "{self} was started by a later release");
+        if !is_running && !matches!(state.phase, Phase::Exited(_)) {
+            state.phase = Phase::Lost;
+        }
+        Ok(state)
+    }
+
+    pub(super) fn folder(&self) -> Result<PathBuf> {
+        Ok(guests_folder()?.join(&self.0))
+    }
+
+    pub(super) fn is_running(&self) -> Result<bool> {
+        let Ok(folder) = File::open(self.folder()?) else { return Ok(false) };
+        Ok(matches!(folder.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// Gives an order to the guest's supervisor.
+    pub(super) fn connect(&self, order: Order) -> Result<UnixStream> {
+        let phase = self.state()?.phase;
+        if matches!(phase, Phase::Exited(_) | Phase::Lost) {
+            let why = if phase == Phase::Lost { ": its supervisor was killed" } else { "" };
+            bail!("{self} is not running ({phase}{why}); `logs {self}` has its output");
+        }
+        let mut socket = self.open_control_socket(UnixStream::connect)?;
+        socket.write_all(&[order as u8])?;
+        Ok(socket)
+    }
+
+    /// A socket's path must be short, and the folder's may not be, so `open` gets one in /proc.
+    fn open_control_socket<T>(&self, open: impl FnOnce(String) -> io::Result<T>) -> Result<T> {
+        let folder = File::open(self.folder()?)?;
+        open(format!("/proc/self/fd/{}/{CONTROL_SOCKET}", folder.as_raw_fd()))
+            .with_context(|| format!("cannot reach the supervisor of {self}"))
+    }
+}
+
+impl Order {
+    /// The order with which a connection to the control socket begins, if it is one that we know.
+    pub fn read(socket: &mut UnixStream) -> Option<Self> {
+        let mut byte = [0];
+        socket.read_exact(&mut byte).ok()?;
+        [Self::Agent, Self::Stop, Self::Kill].into_iter().find(|&order| order as u8 == byte[0])
+    }
+}
+
+impl Claim {
+    /// Takes `name`, unless a running guest has it.
+    pub fn take(name: Name) -> Result<Self> {
+        let folder = name.folder()?;
+        // The control socket runs commands in the guest, so it is the user's alone.
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        created.with_context(|| format!("cannot create {}", folder.display()))?;
+
+        // Others lock it for an instant, to look.
+        let lock = File::open(&folder)?;
+        for _ in 0..20 {
+            if lock.try_lock().is_ok() {
+                return Ok(Self { name, _lock: lock });
+            }
+            thread::sleep(Duration::from_millis(10));
+        }
+        bail!("the name {name} is in use; `stop {name}` ends that guest")
+    }
+
+    /// A copy of `bundle` that lasts, whatever becomes of the cache or of the user's folder.
+    pub fn keep(&self, bundle: &Bundle) -> Result<Bundle> {
+        let copy = self.name.folder()?.join(BUNDLE_COPY);
+        files::remove(&copy)?;
+        files::copy_tree(bundle.dir(), &copy)?;
+        Bundle::read(&copy)
+    }
+
+    pub(super) fn name(&self) -> &Name {
+        &self.name
+    }
+
+    /// Opens the control socket, in place of any that an earlier guest of this name left.
+    pub(super) fn listen(&self) -> Result<UnixListener> {
+        files::remove(&self.name.folder()?.join(CONTROL_SOCKET))?;
+        self.name.open_control_socket(UnixListener::bind)
+    }
+}
+
+fn guests_folder() -> Result<PathBuf> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let state_folder = variable("UKL_STATE_DIR")
+        .or_else(|| Some(variable("XDG_STATE_HOME")?.join("ukl")))
+        .or_else(|| Some(variable("HOME")?.join(".local/state/ukl")))
+        .context("set HOME or UKL_STATE_DIR")?;
+    Ok(absolute(state_folder)?.join("guests"))
+}
+
+impl FromStr for Name {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        let begins_well = text.starts_with(|c: char| c.is_ascii_alphanumeric());
+        if is_plain && begins_well && text.len() <= 64 {
+            Ok(Self(text.into()))
+        } else {
+            Err("use up to 64 letters, digits and `._-`, and begin with a letter or digit")
+        }
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}

@@ -1,0 +1,189 @@
+//! The process that stays with a detached guest.
+//!
+//! It is this program, run again. It builds and boots in the foreground, where its progress and
+//! errors show, and leaves the terminal once the application has started.
+
+use std::fs::File;
+use std::io::{self, PipeWriter, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::process::{self, Command, Stdio};
+use std::thread::JoinHandle;
+use std::{env, thread};
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process, setsid};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
+use signal_hook::iterator::Signals;
+use ukl_bundle::Bundle;
+use ukl_bundle::state::{self, Phase, State};
+use ukl_host::log::BoundedLog;
+use ukl_host::{files, interrupt};
+
+use super::record::{Claim, KERNEL_LOG, OUTPUT_LOG, Order};
+use crate::supervisor::status_of;
+use crate::{Event, FAILED, Guest, Handle, Streams, Supervisor};
+
+const SUPERVISOR_VARIABLE: &str = "UKL_SUPERVISOR";
+
+/// Whether this process is the one that [`start_supervisor`] started.
+pub fn is_supervisor() -> bool {
+    env::var_os(SUPERVISOR_VARIABLE).is_some()
+}
+
+/// Runs this program again, with the same arguments, as a supervisor. Returns 0 once that has left
+/// the terminal, or else its status.
+pub fn start_supervisor() -> Result<u8> {
+    let mut signals = Signals::new(interrupt::SIGNALS)?;
+    let (mut report_reader, report_writer) = io::pipe()?;
+    let mut supervisor = Command::new(env::current_exe()?)
+        .args(env::args_os().skip(1))
+        .env(SUPERVISOR_VARIABLE, "1")
+        .stdout(Stdio::from(report_writer))
+        .spawn()
+        .context("cannot start the supervisor")?;
+
+    let pid = Pid::from_child(&supervisor);
+    thread::spawn(move || {
+        if signals.forever().next().is_some() {
+            let _ = kill_process(pid, Signal::TERM);
+        }
+    });
+
+    // It writes to its standard output only as it leaves.
+    let mut report = Vec::new();
+    report_reader.read_to_end(&mut report)?;
+    if report.is_empty() {
+        Ok(supervisor.wait()?.code().map_or(FAILED, |code| code as u8))
+    } else {
+        Ok(0)
+    }
+}
+
+/// Keeps `guest` running, and its record up to date. Returns its last status.
+///
+/// `bundle` is the copy that [`Claim::keep`] made. What `tell` prints to standard error goes to the
+/// terminal until the application starts, and after that to the guest's log.
+pub fn supervise(
+    claim: Claim,
+    mut guest: Guest,
+    bundle: &Bundle,
+    mut tell: impl FnMut(Event),
+) -> Result<u8> {
+    let name = claim.name();
+    let folder = name.folder()?;
+    let supervisor = Supervisor::passing_signals()?;
+    serve_orders(claim.listen()?, supervisor.clone());
+    let output = OutputLog::open(&folder.join(OUTPUT_LOG))?;
+    guest.continue_kernel_log(folder.join(KERNEL_LOG));
+
+    let mut state = State {
+        version: state::VERSION,
+        app: bundle.name.clone(),
+        mode: bundle.mode,
+        ports: guest.ports(),
+        pid: process::id(),
+        restarts: 0,
+        phase: Phase::Booting,
+    };
+    state.write(&folder)?;
+    setsid()?;
+
+    let mut on_terminal = true;
+    let new_streams = || output.streams();
+    let result = supervisor.keep_running(&mut guest, bundle, new_streams, |event| {
+        tell(event);
+        match event {
+            Event::Started(_) => state.phase = Phase::Running,
+            Event::Restarting { .. } => {
+                state.phase = Phase::Booting;
+                state.restarts += 1;
+            }
+            _ => return,
+        }
+        // Neither failure is a reason to stop the guest.
+        let _ = state.write(&folder);
+        if on_terminal && state.phase == Phase::Running {
+            on_terminal = false;
+            let _ = output.leave_terminal();
+        }
+    });
+    let result =
+        result.with_context(|| format!("{name} has stopped; `logs {name}` has its output"));
+    let status = status_of(result, tell);
+
+    // The volumes are free, and the log is whole, before the name is.
+    drop(guest);
+    output.close();
+    files::remove(bundle.dir())?;
+    state.phase = Phase::Exited(status);
+    state.write(&folder)?;
+    Ok(status)
+}
+
+/// The guest's log. All writers share a pipe to one thread, so that it can move a full file aside.
+struct OutputLog {
+    pipe: PipeWriter,
+    copier: JoinHandle<()>,
+    null: File,
+}
+
+impl OutputLog {
+    fn open(path: &Path) -> Result<Self> {
+        let null = File::options().read(true).write(true).open("/dev/null")?;
+        let mut log = BoundedLog::open(path)?;
+        let (mut reader, pipe) = io::pipe()?;
+        let copier = thread::spawn(move || {
+            // A full disk must not block the application.
+            while io::copy(&mut reader, &mut log).is_err() {}
+        });
+        Ok(Self { pipe, copier, null })
+    }
+
+    /// The streams for one boot.
+    fn streams(&self) -> Result<Streams> {
+        Ok(Streams {
+            input: Box::new(io::empty()),
+            output: Box::new(self.pipe.try_clone()?),
+            error: Box::new(self.pipe.try_clone()?),
+        })
+    }
+
+    /// Lets [`start_supervisor`] return, and sends our own messages to the log from now on.
+    fn leave_terminal(&self) -> io::Result<()> {
+        // Whoever started us may have gone already.
+        let _ = writeln!(io::stdout(), "started");
+        dup2_stdin(&self.null)?;
+        dup2_stderr(&self.pipe)?;
+        Ok(dup2_stdout(&self.null)?)
+    }
+
+    /// Returns once all that was written is in the file.
+    fn close(self) {
+        drop(self.pipe);
+        let _ = dup2_stderr(&self.null);
+        let _ = self.copier.join();
+    }
+}
+
+fn serve_orders(listener: UnixListener, supervisor: Supervisor) {
+    thread::spawn(move || {
+        for socket in listener.incoming().flatten() {
+            let supervisor = supervisor.clone();
+            thread::spawn(move || obey(&supervisor, socket));
+        }
+    });
+}
+
+fn obey(supervisor: &Supervisor, mut socket: UnixStream) {
+    match Order::read(&mut socket) {
+        Some(Order::Agent) => {
+            if let Some(boot) = supervisor.current_boot() {
+                boot.attach(socket);
+            }
+        }
+        Some(Order::Stop) => supervisor.terminate(),
+        Some(Order::Kill) => supervisor.stop(Handle::kill),
+        None => {}
+    }
+}

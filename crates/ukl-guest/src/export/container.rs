@@ -1,0 +1,120 @@
+//! OCI images of a guest.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ukl_bundle::Bundle;
+use ukl_host::process::{command, output};
+use ukl_host::{files, tools};
+use ukl_image::{Content, Node, Process, Tree, program_files, write_layout};
+use ukl_manifest::Publish;
+use ukl_vm::qemu;
+
+use super::Standalone;
+use crate::Plan;
+
+/// What `microvm` loads, from QEMU's data folders.
+const FIRMWARE: [&str; 5] =
+    ["bios-microvm.bin", "qboot.rom", "pvh.bin", "kvmvapic.bin", "linuxboot_dma.bin"];
+
+/// Where Debian keeps QEMU's emulator, as a module.
+const TCG_MODULE: &str = "/usr/lib/x86_64-linux-gnu/qemu/accel-tcg-x86_64.so";
+
+/// Paths in the images.
+const URUNC_KERNEL: &str = "/unikernel/kernel";
+const URUNC_INITRD: &str = "/unikernel/initrd";
+const TOOL: &str = "/usr/bin/cargo-ukl";
+const BUNDLE: &str = "/bundle";
+
+/// Writes the layout `out`, for urunc. `bzimage` is the kernel of `bundle`, packed.
+pub fn for_urunc(guest: &Standalone, bundle: &Bundle, bzimage: &Path, out: &Path) -> Result<()> {
+    let settings = [
+        ("unikernelType", "linux"),
+        ("hypervisor", "qemu"),
+        ("binary", URUNC_KERNEL),
+        ("initrd", URUNC_INITRD),
+        ("cmdline", "/init"),
+        ("mountRootfs", "false"),
+    ];
+    let mut annotations = BTreeMap::new();
+    // Engines that drop annotations leave urunc to read them from a file, in this encoding.
+    let mut encoded = BTreeMap::new();
+    for (name, value) in settings {
+        let key = format!("com.urunc.unikernel.{name}");
+        encoded.insert(key.clone(), BASE64_STANDARD.encode(value));
+        annotations.insert(key, value.to_owned());
+    }
+
+    let mut tree = Tree::default();
+    tree.insert("/urunc.json".as_ref(), Node::file(serde_json::to_vec(&encoded)?, 0o644))?;
+    tree.insert(URUNC_KERNEL.as_ref(), Node::file(files::read(bzimage)?, 0o644))?;
+    tree.insert(URUNC_INITRD.as_ref(), Node::file(guest.initramfs(bundle)?, 0o644))?;
+    let process = Process {
+        entrypoint: vec!["/init".into()],
+        annotations,
+        ports: exposed_ports(&guest.plan),
+        env: Vec::new(),
+    };
+    write_layout(out, &tree, &process)
+}
+
+/// Writes the layout `out`, with `bundle`, this program and the host's QEMU. The container does
+/// `run`, which resolves the guest from the container's arguments, so only the ports are of `plan`.
+pub fn with_qemu(plan: &Plan, bundle: &Bundle, out: &Path) -> Result<()> {
+    let mut tree = Tree::default();
+    add_this_program(&mut tree)?;
+    add_qemu(&mut tree)?;
+    tree.add(bundle.dir(), BUNDLE.as_ref())?;
+    tree.insert("/tmp".as_ref(), Node::new(Content::Folder, 0o1777))?;
+
+    let mut entrypoint = [TOOL, "run", BUNDLE].map(String::from).to_vec();
+    for &port in &plan.publish {
+        // A container has a network of its own, which is reached from outside its loopback.
+        let on_every_address = Publish { host: (Ipv4Addr::UNSPECIFIED, port.guest).into(), ..port };
+        entrypoint.push(format!("--publish={on_every_address}"));
+    }
+    let process = Process {
+        entrypoint,
+        annotations: BTreeMap::new(),
+        ports: exposed_ports(plan),
+        env: ["PATH=/usr/bin", "UKL_CACHE_DIR=/tmp/ukl"].map(String::from).to_vec(),
+    };
+    write_layout(out, &tree, &process)
+}
+
+/// Adds this program, stripped, with its libraries.
+fn add_this_program(tree: &mut Tree) -> Result<()> {
+    let program = env::current_exe()?;
+    let name = program.to_str().context("this program's path is not UTF-8")?;
+    for library in program_files(name)?.iter().filter(|file| file.host != program) {
+        tree.add(&library.host, &library.guest)?;
+    }
+    let stripped = tempfile::NamedTempFile::new()?;
+    output(command("objcopy").arg("--strip-all").arg(&program).arg(stripped.path()))?;
+    tree.insert(TOOL.as_ref(), Node::file(files::read(stripped.path())?, 0o755))
+}
+
+/// Adds QEMU, with its libraries and the files that it loads by name.
+fn add_qemu(tree: &mut Tree) -> Result<()> {
+    for file in program_files(qemu::PROGRAM)? {
+        tree.add(&file.host, &file.guest)?;
+    }
+    let mut loaded: Vec<PathBuf> = tools::find(TCG_MODULE).into_iter().collect();
+    for data_folder in output(command(qemu::PROGRAM).args(["-L", "help"]))?.lines() {
+        loaded.extend(FIRMWARE.map(|name| Path::new(data_folder).join(name)));
+    }
+    for path in loaded.iter().filter(|path| path.exists()) {
+        tree.add(path, path)?;
+    }
+    Ok(())
+}
+
+/// The guest's published ports, as an image's configuration lists them.
+fn exposed_ports(plan: &Plan) -> Vec<String> {
+    let protocol = |port: &Publish| if port.udp { "udp" } else { "tcp" };
+    plan.publish.iter().map(|port| format!("{}/{}", port.guest, protocol(port))).collect()
+}

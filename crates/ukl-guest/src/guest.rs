@@ -1,0 +1,164 @@
+//! From a plan to a running machine. Nothing else starts one.
+
+use std::fs::File;
+use std::io::BufWriter;
+use std::net::TcpListener;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::{Path, PathBuf};
+use std::process;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{MemfdFlags, memfd_create};
+use ukl_bundle::Bundle;
+use ukl_bundle::volume::Volume;
+use ukl_host::{Cache, files, log};
+use ukl_manifest::{Publish, Size};
+use ukl_protocol::user_network;
+use ukl_vm::{Device, Execution, Machine, Tap};
+
+use crate::initramfs::{self, HostFiles};
+use crate::ports::Ports;
+use crate::session::{Session, Settings};
+use crate::{Plan, Streams};
+
+/// What the general kernel needs beyond its image, to boot and start a small program.
+const WORKING_MEMORY: Size = Size::mebibytes(14);
+/// The same for a specialised kernel.
+const SPECIALISED_WORKING_MEMORY: Size = Size::mebibytes(2);
+
+/// A plan, with its ports, volumes and tap device held. It can boot any number of times.
+#[derive(Debug)]
+pub struct Guest {
+    plan: Plan,
+    ports: Ports,
+    tap: Option<Tap>,
+    volumes: Vec<Volume>,
+    host_files: HostFiles,
+    kernel_log: PathBuf,
+    debugger: Option<TcpListener>,
+}
+
+impl Guest {
+    /// Takes hold of all that `plan` needs of the host. This comes before the build, so that a
+    /// port or a volume that is in use is reported at once.
+    pub fn reserve(plan: Plan, cache: &Cache) -> Result<Self> {
+        plan.check()?;
+        let kernel_log = plan.kernel_log.clone().unwrap_or_else(|| new_log_path(cache));
+        if kernel_log.is_file() {
+            files::write(&kernel_log, "")?;
+            files::remove(&log::older(&kernel_log))?;
+        }
+        let ports = Ports::reserve(&plan.publish)?;
+        let tap = plan.tap.as_deref().map(Tap::open).transpose()?;
+        let mut volumes = Vec::new();
+        for volume in &plan.volumes {
+            volumes.push(Volume::open(&volume.source)?);
+        }
+        let host_files = HostFiles::find(&plan)?;
+        Ok(Self { plan, ports, tap, volumes, host_files, kernel_log, debugger: None })
+    }
+
+    /// Its plan.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Its published ports. Where the plan has host port 0, this has the one that was taken.
+    pub fn ports(&self) -> Vec<Publish> {
+        self.ports.mappings()
+    }
+
+    /// Makes the next boot wait for gdb to connect to `listener`.
+    pub fn wait_for_debugger(&mut self, listener: TcpListener) {
+        self.debugger = Some(listener);
+    }
+
+    /// Adds the kernel's log to what `path` holds already.
+    pub(crate) fn continue_kernel_log(&mut self, path: PathBuf) {
+        self.kernel_log = path;
+    }
+
+    /// Boots `bundle`, with the application on `streams`.
+    pub(crate) fn boot(&mut self, bundle: &Bundle, streams: Streams) -> Result<Session> {
+        for feature in self.plan.required_features() {
+            ensure!(
+                !bundle.lacks(feature),
+                "this specialised kernel has no {feature}; build it with `keep = [\"{feature}\"]` in [kernel]"
+            );
+        }
+        let ports = self.ports.take()?;
+        let debugger = self.debugger.take();
+        let experiment = &self.plan.experiment;
+
+        let kernel = match &experiment.kernel {
+            Some(other) => other.image.clone(),
+            None => bundle.vmlinux(),
+        };
+        let archive = File::from(memfd_create("initramfs", MemfdFlags::CLOEXEC)?);
+        initramfs::write(&self.plan, bundle, &self.host_files, BufWriter::new(&archive))?;
+        let archive_path = PathBuf::from(format!("/proc/self/fd/{}", archive.as_raw_fd()));
+        self.check_memory(bundle, &kernel, archive.metadata()?.len())?;
+
+        let machine = Machine {
+            kernel: &kernel,
+            initramfs: &archive_path,
+            cpus: self.plan.cpus,
+            memory_mib: self.plan.memory_mib(),
+            devices: self.devices(),
+            acpi: experiment.kernel.is_some(),
+            execution: Execution {
+                accel: self.plan.accel,
+                cpu_model: experiment.cpu_model.as_deref(),
+                parallel: experiment.parallel,
+                debugger: debugger.as_ref().map(AsFd::as_fd),
+            },
+        };
+        let settings = Settings {
+            ports,
+            timeout: self.plan.timeout,
+            memory: self.plan.memory,
+            kernel_log: self.kernel_log.clone(),
+        };
+        Session::start(&machine, settings, streams)
+    }
+
+    /// Each disk's serial number is its volume's place in the plan, which is how init finds it.
+    fn devices(&self) -> Vec<Device<'_>> {
+        let mut devices = vec![Device::UserNetwork { mac: user_network::MAC }];
+        devices.extend(self.tap.as_ref().map(Tap::device));
+        for (serial, volume) in self.volumes.iter().enumerate() {
+            devices.push(Device::Disk { image: volume.as_fd(), serial });
+        }
+        devices
+    }
+
+    /// With far too little memory, the kernel dies before it can say so.
+    fn check_memory(&self, bundle: &Bundle, kernel: &Path, archive_bytes: u64) -> Result<()> {
+        let kernel_file = files::read(kernel)?;
+        let image_bytes = match ukl_elf::load_end(&kernel_file) {
+            // It is compressed, and will grow.
+            Err(ukl_elf::Error::NotElf) => 4 * kernel_file.len() as u64,
+            other => other.with_context(|| format!("cannot boot {}", kernel.display()))?,
+        };
+        let is_small = bundle.specialized.is_some() || self.plan.experiment.least_memory;
+        let working = if is_small { SPECIALISED_WORKING_MEMORY } else { WORKING_MEMORY };
+        // The archive and its files are in memory together, and the root may take only half of it.
+        let needed_bytes = image_bytes + working.0 + 3 * archive_bytes;
+        let needed = Size::mebibytes(needed_bytes.div_ceil(Size::mebibytes(1).0));
+
+        let memory = self.plan.memory;
+        ensure!(
+            memory >= needed,
+            "{memory} is too little memory: this guest needs at least {needed}; raise --memory"
+        );
+        Ok(())
+    }
+}
+
+/// A path in the cache that no other guest has.
+fn new_log_path(cache: &Cache) -> PathBuf {
+    static GUESTS: AtomicUsize = AtomicUsize::new(0);
+    let number = GUESTS.fetch_add(1, Ordering::Relaxed);
+    cache.log_path(&format!("guest-{}-{number}", process::id()))
+}

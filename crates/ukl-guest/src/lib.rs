@@ -1,0 +1,41 @@
+//! What a guest is, and running one.
+//!
+//! [`resolve`] turns [`Flags`] and an application's own defaults into a [`Plan`], which is plain
+//! data. [`Guest`] takes hold of what the plan names on the host, and boots bundles by it. A
+//! [`Supervisor`] sees each boot through, and tells its caller in [`Event`]s.
+//!
+//! This crate builds nothing, parses no command line and prints nothing.
+
+mod agent;
+mod boot;
+pub mod debugger;
+pub mod detached;
+mod event;
+pub mod export;
+pub mod fast_paths;
+mod guest;
+mod initramfs;
+mod load;
+pub mod measure;
+mod outcome;
+mod plan;
+mod ports;
+mod profile;
+mod resolve;
+mod sender;
+mod session;
+mod streams;
+mod supervisor;
+
+pub use agent::Agent;
+pub use event::Event;
+pub use guest::Guest;
+pub use load::Load;
+pub use outcome::{FAILED, Failure, Outcome, exit_status};
+pub use plan::{Access, Experiment, Mapping, OtherKernel, Plan, Text};
+pub use profile::Profile;
+pub use resolve::{Flags, resolve};
+pub use session::Handle;
+pub use streams::{Capture, Streams};
+pub use supervisor::Supervisor;
+pub use ukl_protocol::{Addressing, Crash, Exit, Lease};

@@ -1,0 +1,229 @@
+//! The plan: all that a guest is, as plain data.
+
+mod json;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::num::NonZeroU8;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use ukl_manifest::{Feature, GuestPath, Limit, Publish, Restart, Size};
+use ukl_protocol::{Addressing, Bytes};
+use ukl_vm::Accel;
+
+/// A guest, with every setting decided.
+///
+/// A plan is made before the build, and names no bundle. So one plan can run the same application
+/// in several modes, and can say what a specialised kernel must keep.
+#[derive(Clone, Debug, Serialize)]
+pub struct Plan {
+    /// The program and its first arguments. Without any, that is the application's own path.
+    pub entrypoint: Vec<Text>,
+    /// The arguments after those.
+    pub args: Vec<Text>,
+    /// A shell command through which the entrypoint is started, such as a tracer.
+    pub under: Option<Text>,
+    /// Whether the first process only starts the application, and so keeps the right to do so.
+    pub launcher: bool,
+    /// The variables, besides init's `PATH` and `HOME`.
+    pub env: BTreeMap<Text, Text>,
+    /// The working directory, if not `/`.
+    pub workdir: Option<GuestPath>,
+    /// The application's user and group, if not root's.
+    pub user: Option<(u32, u32)>,
+    /// The application's resource limits. -1 means none.
+    pub limits: BTreeMap<Limit, i64>,
+
+    /// Values for /proc/sys.
+    pub sysctls: BTreeMap<String, String>,
+    /// Shell commands that must succeed before the application starts.
+    pub startup: Vec<Text>,
+    /// Shell commands that run beside it, as ordinary processes.
+    pub beside: Vec<Text>,
+
+    /// Programs of the host's to copy in, with their libraries.
+    pub programs: Vec<String>,
+    /// Files and folders to copy in after those. A later one overrides an earlier.
+    pub files: Vec<Mapping>,
+    /// Volumes, and where to mount each.
+    pub volumes: Vec<Mapping>,
+    /// Block devices of the machine that boots an exported image, and where to mount each.
+    pub disks: Vec<Mapping>,
+    /// Folders that must be on a volume or a disk.
+    pub data_folders: Vec<GuestPath>,
+
+    /// Guest ports that the host can reach.
+    pub publish: Vec<Publish>,
+    /// The host's tap device, for a second interface.
+    pub tap: Option<String>,
+    /// The address of that interface, or of an exported image's first.
+    #[serde(serialize_with = "json::addressing")]
+    pub ip: Option<Addressing>,
+
+    /// How its instructions are run.
+    pub accel: Accel,
+    /// Its CPUs.
+    pub cpus: NonZeroU8,
+    /// Its memory.
+    pub memory: Size,
+
+    /// What the host does with it while it runs.
+    pub access: Access,
+    /// Whether standard output should look like a terminal, so that it is flushed by line.
+    pub terminal: bool,
+    /// When it boots again.
+    pub restart: Restart,
+    /// How long each boot may take, from the start of the monitor.
+    #[serde(serialize_with = "json::seconds")]
+    pub timeout: Option<Duration>,
+    /// The file for the kernel's log, if the user has chosen one.
+    #[serde(serialize_with = "json::optional_path")]
+    pub kernel_log: Option<PathBuf>,
+
+    /// What only ukl's own conformance suites and benchmarks vary.
+    #[serde(skip)]
+    pub experiment: Experiment,
+}
+
+/// An argument, a variable or a command. It reaches the guest byte for byte, UTF-8 or not.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Text(OsString);
+
+/// Something outside the guest's file system, and its place inside.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Mapping {
+    /// The file, folder or device.
+    #[serde(serialize_with = "json::path")]
+    pub source: PathBuf,
+    /// Its path in the guest.
+    #[serde(serialize_with = "json::guest_path")]
+    pub target: GuestPath,
+}
+
+/// What the host does with a running guest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    /// It relays the application's streams and signals.
+    #[default]
+    Streams,
+    /// It also makes requests of the guest [agent](crate::Agent).
+    Agent,
+    /// Nothing: the guest is exported, and boots without ukl.
+    None,
+}
+
+/// Settings that no flag offers.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Experiment {
+    /// The monitor's name for the CPU, if not the best that it has.
+    pub cpu_model: Option<String>,
+    /// Whether emulated CPUs run at the same time, even on a QEMU where that can crash the guest.
+    pub parallel: bool,
+    /// A kernel to boot in place of the bundle's.
+    pub kernel: Option<OtherKernel>,
+    /// Whether to try as little memory as a specialised kernel needs, whichever kernel this is.
+    pub least_memory: bool,
+}
+
+/// A distribution's kernel, which finds its devices through ACPI.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OtherKernel {
+    /// Its bzImage.
+    pub image: PathBuf,
+    /// The modules to load, in order.
+    pub modules: Vec<PathBuf>,
+}
+
+impl Plan {
+    /// Refuses settings that contradict each other. It looks at nothing on the host.
+    pub fn check(&self) -> Result<()> {
+        let is_exported = self.access == Access::None;
+        ensure!(is_exported || self.tap.is_some() || self.ip.is_none(), "--ip needs --tap");
+
+        // Data that was meant for a disk must never go to memory.
+        let flag = if is_exported { "--disk DEVICE" } else { "--volume IMAGE" };
+        for folder in self.data_folders.iter().map(GuestPath::as_path) {
+            let shown = folder.display();
+            ensure!(
+                self.mounts().any(|mount| folder.starts_with(mount.target.as_path())),
+                "the application keeps data in {shown}, which needs {flag}:{shown}"
+            );
+        }
+
+        let mut targets = BTreeSet::new();
+        for Mapping { target, .. } in &self.volumes {
+            let shown = target.as_path().display();
+            ensure!(targets.insert(target), "two volumes are mounted on {shown}");
+        }
+        Ok(())
+    }
+
+    /// What the guest cannot boot without. A kernel that lacks one of these is refused.
+    pub fn required_features(&self) -> BTreeSet<Feature> {
+        let mut features = BTreeSet::new();
+        if self.mounts().next().is_some() {
+            features.insert(Feature::Volumes);
+        }
+        if !self.publish.is_empty() || self.ip.is_some() {
+            features.insert(Feature::Network);
+        }
+        features
+    }
+
+    /// What a specialised kernel that is built for this guest must keep.
+    pub fn features(&self) -> BTreeSet<Feature> {
+        let mut features = self.required_features();
+        if self.under.is_some() || !self.beside.is_empty() {
+            features.insert(Feature::Neighbours);
+        }
+        // Init serves the agent's requests through sockets.
+        if self.access == Access::Agent {
+            features.insert(Feature::Network);
+        }
+        features
+    }
+
+    /// The plan as `run --dry-run` prints it.
+    pub fn to_json(&self) -> Result<String> {
+        json::document(self)
+    }
+
+    /// Its memory, in the whole mebibytes that a machine takes.
+    pub(crate) fn memory_mib(&self) -> u64 {
+        self.memory.0 / Size::mebibytes(1).0
+    }
+
+    fn mounts(&self) -> impl Iterator<Item = &Mapping> {
+        self.volumes.iter().chain(&self.disks)
+    }
+}
+
+impl Text {
+    /// Its bytes, as init takes them.
+    pub(crate) fn to_bytes(&self) -> Bytes {
+        self.0.as_bytes().to_vec()
+    }
+}
+
+impl From<OsString> for Text {
+    fn from(text: OsString) -> Self {
+        Self(text)
+    }
+}
+
+impl From<String> for Text {
+    fn from(text: String) -> Self {
+        Self(text.into())
+    }
+}
+
+impl From<&str> for Text {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}

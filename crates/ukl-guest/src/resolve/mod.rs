@@ -1,0 +1,117 @@
+//! The one place that decides what a guest is.
+//!
+//! There is one order of precedence: a flag, then the manifest, then the container image, then
+//! the default. [`Defaults::merge`] has put the manifest over the image already, because a bundle
+//! stores that result.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU8;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use ukl_bundle::Defaults;
+use ukl_manifest::{Publish, Restart, Size};
+use ukl_protocol::Addressing;
+use ukl_vm::Accel;
+
+use crate::{Access, Experiment, Mapping, Plan, Text};
+
+const DEFAULT_CPUS: NonZeroU8 = NonZeroU8::MIN;
+const DEFAULT_MEMORY: Size = Size::mebibytes(256);
+const SHELL: &str = "/bin/sh";
+
+/// What a command asks of a guest. Each field that has no comment is as in [`Plan`].
+#[derive(Clone, Debug, Default, PartialEq)]
+#[allow(missing_docs)]
+pub struct Flags {
+    /// A program in the guest, to start in place of the application.
+    pub program: Option<Text>,
+    /// These follow the manifest's arguments, and replace the image's.
+    pub args: Vec<Text>,
+    pub under: Option<Text>,
+    /// The last of a name wins.
+    pub env: Vec<(Text, Text)>,
+    /// These follow the manifest's.
+    pub beside: Vec<Text>,
+    pub programs: Vec<String>,
+    pub files: Vec<Mapping>,
+    pub volumes: Vec<Mapping>,
+    pub disks: Vec<Mapping>,
+    /// If there are any, they replace the manifest's.
+    pub publish: Vec<Publish>,
+    pub tap: Option<String>,
+    pub ip: Option<Addressing>,
+    pub accel: Accel,
+    pub cpus: Option<NonZeroU8>,
+    pub memory: Option<Size>,
+    pub access: Access,
+    pub terminal: bool,
+    pub restart: Option<Restart>,
+    pub timeout: Option<Duration>,
+    pub kernel_log: Option<PathBuf>,
+    pub experiment: Experiment,
+}
+
+/// The guest that `flags` ask for, of an application with these `defaults`.
+pub fn resolve(flags: Flags, defaults: Defaults) -> Result<Plan> {
+    let Defaults { run, launch, is_image } = defaults;
+
+    let entrypoint = match flags.program {
+        Some(program) => vec![program],
+        None => texts(launch.command),
+    };
+    let mut args = texts(run.args);
+    args.extend(if flags.args.is_empty() { texts(launch.default_args) } else { flags.args });
+
+    let mut env = BTreeMap::new();
+    env.extend(run.env.into_iter().map(|(name, value)| (name.into(), value.into())));
+    env.extend(flags.env);
+
+    // An image has its own shell, and a bundle has one for its manifest's commands.
+    let mut programs = flags.programs;
+    if !is_image && (flags.under.is_some() || !flags.beside.is_empty()) {
+        programs.push(SHELL.to_owned());
+    }
+
+    let default_ip = flags.tap.is_some().then_some(Addressing::Dhcp);
+    Ok(Plan {
+        entrypoint,
+        args,
+        launcher: launch.launcher || flags.under.is_some(),
+        under: flags.under,
+        env,
+        workdir: run.workdir,
+        user: run.user,
+        limits: run.limits,
+
+        sysctls: run.sysctls,
+        startup: texts(run.startup),
+        beside: [texts(run.beside), flags.beside].concat(),
+
+        programs,
+        files: flags.files,
+        volumes: flags.volumes,
+        disks: flags.disks,
+        data_folders: run.volumes,
+
+        publish: if flags.publish.is_empty() { run.publish } else { flags.publish },
+        tap: flags.tap,
+        ip: flags.ip.or(default_ip),
+
+        accel: flags.accel,
+        cpus: flags.cpus.or(run.cpus).unwrap_or(DEFAULT_CPUS),
+        memory: flags.memory.or(run.memory).unwrap_or(DEFAULT_MEMORY),
+
+        access: flags.access,
+        terminal: flags.terminal,
+        restart: flags.restart.unwrap_or(run.restart),
+        timeout: flags.timeout,
+        kernel_log: flags.kernel_log,
+        experiment: flags.experiment,
+    })
+}
+
+fn texts(words: Vec<String>) -> Vec<Text> {
+    words.into_iter().map(Text::from).collect()
+}

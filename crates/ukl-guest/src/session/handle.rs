@@ -1,0 +1,46 @@
+//! Reaching a running guest from another thread.
+
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, mpsc};
+
+use anyhow::Result;
+use ukl_vm::Monitor;
+
+use super::input::Input;
+use crate::Agent;
+
+/// A way to reach one boot of a guest from another thread. After its end, orders have no effect.
+#[derive(Clone)]
+pub struct Handle {
+    pub(super) inputs: mpsc::Sender<Input>,
+    pub(super) monitor: Arc<dyn Monitor>,
+}
+
+impl Handle {
+    /// Passes a signal to the application. A second stops the machine.
+    pub fn signal(&self, signal: i32) {
+        let _ = self.inputs.send(Input::Signal(signal));
+    }
+
+    /// Kills the application, and stops the machine as soon as its volumes are synced.
+    pub fn kill(&self) {
+        let _ = self.inputs.send(Input::Kill);
+    }
+
+    /// A new connection to the guest agent. It answers once the application has started.
+    pub fn agent(&self) -> Result<Agent> {
+        let (ours, theirs) = UnixStream::pair()?;
+        self.attach(theirs);
+        Agent::new(ours)
+    }
+
+    /// Tunnels `socket` to the guest agent, for an [`Agent`] at its other end.
+    pub(crate) fn attach(&self, socket: UnixStream) {
+        let _ = self.inputs.send(Input::Attach(socket));
+    }
+
+    /// Under [`Accel::Icount`](ukl_vm::Accel::Icount), the instructions that the guest has run.
+    pub(crate) fn instructions(&self) -> Result<u64> {
+        self.monitor.instructions()
+    }
+}

@@ -1,0 +1,23 @@
+//! What reaches a session from other threads.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+
+use ukl_protocol::ToHost;
+
+pub enum Input {
+    /// A message from init.
+    Message(ToHost),
+    /// The application's output could not be written.
+    OutputFailed(io::Error),
+    /// The port to init has closed, or has carried something that is not a frame.
+    PortClosed(io::Error),
+    /// The machine has come to a halt that it will never leave.
+    Stuck(anyhow::Error),
+    /// Pass this signal to the application.
+    Signal(i32),
+    /// Kill the application, and stop the machine.
+    Kill,
+    /// Tunnel this socket to the guest agent.
+    Attach(UnixStream),
+}

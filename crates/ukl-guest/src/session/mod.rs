@@ -1,0 +1,290 @@
+//! One boot of a guest: the conversation with its init, from the start of the machine to its end.
+
+mod console;
+mod handle;
+mod input;
+mod port;
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Error, Result, anyhow, bail};
+use signal_hook::consts::SIGKILL;
+use ukl_host::interrupt;
+use ukl_host::log::BoundedLog;
+use ukl_manifest::Size;
+use ukl_protocol::{Crash, Exit, ToGuest, ToHost};
+use ukl_vm::{Machine, qemu};
+
+use self::console::Findings;
+pub use self::handle::Handle;
+use self::input::Input;
+use self::port::Port;
+use crate::ports::Ports;
+use crate::{Event, Failure, Outcome, Streams};
+
+/// A guest that has not reached init by now never will.
+const BOOT_LIMIT: Duration = Duration::from_secs(120);
+
+/// How often a session looks at the time, and for Ctrl-C.
+const POLL: Duration = Duration::from_millis(250);
+
+/// After a timeout or a kill, the time that init gets to kill the application and sync the disks.
+const SYNC_LIMIT: Duration = Duration::from_secs(3);
+
+/// What a session needs besides its machine.
+pub struct Settings {
+    pub ports: Ports,
+    pub timeout: Option<Duration>,
+    /// For the message if it runs out.
+    pub memory: Size,
+    pub kernel_log: PathBuf,
+}
+
+/// What a session does when this process gets Ctrl-C or SIGTERM.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum OnInterrupt {
+    /// Nothing: the caller passes signals on, or leaves them to another program.
+    #[default]
+    Continue,
+    /// It stops the machine, and fails.
+    Abandon,
+}
+
+/// How far the guest has come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum State {
+    /// The kernel is booting, or init is setting up the network and the volumes.
+    Booting,
+    /// Init has been told to start the application. From here on it takes signals.
+    Starting,
+    /// A signal was passed on before the application had started.
+    StoppingEarly,
+    /// The application is running.
+    Running,
+    /// A signal was passed on to the running application.
+    Stopping,
+}
+
+impl State {
+    fn has_application(self) -> bool {
+        matches!(self, Self::Running | Self::Stopping)
+    }
+}
+
+/// A running guest. It is killed if this is dropped, or if the thread that started it ends.
+pub struct Session {
+    settings: Settings,
+    state: State,
+    began: Instant,
+    /// None while a debugger holds the machine.
+    boot_limit: Option<Duration>,
+    handle: Handle,
+    inputs: Receiver<Input>,
+    port: Port,
+    console: Option<JoinHandle<Findings>>,
+    /// Connections to the guest agent that wait for the application to start.
+    waiting_connections: Vec<UnixStream>,
+    /// These two come from init just before its last message.
+    crash: Option<Crash>,
+    ran: Duration,
+}
+
+impl Session {
+    /// Starts `machine`, with the application on `streams`.
+    pub fn start(machine: &Machine, settings: Settings, streams: Streams) -> Result<Self> {
+        let log = BoundedLog::open(&settings.kernel_log)?;
+        let (input_sender, inputs) = mpsc::channel();
+        let stuck_sender = input_sender.clone();
+        let started = qemu::start(machine, move |why| {
+            let _ = stuck_sender.send(Input::Stuck(why));
+        })?;
+
+        Ok(Self {
+            settings,
+            state: State::Booting,
+            began: Instant::now(),
+            boot_limit: machine.execution.debugger.is_none().then_some(BOOT_LIMIT),
+            port: Port::open(started.port, streams, input_sender.clone())?,
+            handle: Handle { inputs: input_sender, monitor: started.monitor },
+            inputs,
+            console: Some(thread::spawn(move || console::record(started.console, log))),
+            waiting_connections: Vec::new(),
+            crash: None,
+            ran: Duration::ZERO,
+        })
+    }
+
+    /// A handle for other threads.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Serves the guest until it ends. Only the guest's own report counts as an outcome.
+    pub fn wait(
+        mut self,
+        on_interrupt: OnInterrupt,
+        tell: &mut dyn FnMut(Event),
+    ) -> Result<Outcome> {
+        let served = self.serve(on_interrupt, tell);
+        let monitor_messages = self.handle.monitor.stop();
+        self.port.close_tunnels();
+        let findings =
+            self.console.take().and_then(|reader| reader.join().ok()).unwrap_or_default();
+
+        let kernel_log = self.settings.kernel_log.clone();
+        match served {
+            Ok(exit) => Ok(Outcome {
+                exit,
+                crash: self.crash.take(),
+                ran: self.ran,
+                out_of_memory: findings.out_of_memory,
+                complaints: findings.complaints,
+                kernel_log,
+            }),
+            Err(error) => {
+                let context =
+                    format!("the run failed; the kernel's log is {}", kernel_log.display());
+                Err(self.explain(error, findings, &monitor_messages).context(context))
+            }
+        }
+    }
+
+    fn serve(&mut self, on_interrupt: OnInterrupt, tell: &mut dyn FnMut(Event)) -> Result<Exit> {
+        loop {
+            let time_left = self.check_deadlines()?;
+            let input = self.inputs.recv_timeout(time_left.min(POLL));
+            if on_interrupt == OnInterrupt::Abandon {
+                interrupt::check()?;
+            }
+            let Ok(input) = input else { continue };
+
+            match input {
+                Input::Message(ToHost::Ready) => self.start_application(tell)?,
+                Input::Message(ToHost::Started) => self.note_start(tell),
+                Input::Message(ToHost::WantInput) => self.port.send_input(),
+                Input::Message(ToHost::Crashed(crash)) => self.crash = Some(crash),
+                Input::Message(ToHost::Ran(nanos)) => self.ran = Duration::from_nanos(nanos),
+                Input::Message(ToHost::Exited(exit)) => return Ok(exit),
+                Input::Message(ToHost::Failed(why)) => bail!("the guest's init failed: {why}"),
+                Input::Signal(signal) => self.pass_signal(signal, tell)?,
+                Input::Kill => return Err(self.kill(Failure::Killed)),
+                Input::Attach(socket) if self.state.has_application() => {
+                    self.port.open_tunnel(socket)
+                }
+                Input::Attach(socket) => self.waiting_connections.push(socket),
+                Input::OutputFailed(error) => {
+                    return Err(error).context("cannot write the application's output");
+                }
+                Input::Stuck(why) => return Err(why),
+                Input::PortClosed(error) if error.kind() == io::ErrorKind::InvalidData => {
+                    return Err(error).context("the guest's report is garbled");
+                }
+                Input::PortClosed(_) => {
+                    let status = self.handle.monitor.wait()?;
+                    bail!("the machine stopped without a report from the guest (QEMU's {status})");
+                }
+            }
+        }
+    }
+
+    /// Fails if a deadline has passed. Otherwise returns the time until the next.
+    fn check_deadlines(&self) -> Result<Duration> {
+        let elapsed = self.began.elapsed();
+        let timeout = self.settings.timeout.unwrap_or(Duration::MAX);
+        if elapsed >= timeout {
+            return Err(self.kill(Failure::Timeout(timeout)));
+        }
+        let boot_limit = match (self.state, self.boot_limit) {
+            (State::Booting, Some(limit)) => limit,
+            _ => Duration::MAX,
+        };
+        if elapsed >= boot_limit {
+            bail!("the guest did not boot within {boot_limit:?}");
+        }
+        Ok(timeout.min(boot_limit) - elapsed)
+    }
+
+    /// The guest's network is up, so its ports can open.
+    fn start_application(&mut self, tell: &mut dyn FnMut(Event)) -> Result<()> {
+        self.state = State::Starting;
+        if let Some(warning) = self.settings.ports.open(&*self.handle.monitor)? {
+            tell(Event::Warning(&warning));
+        }
+        let unix_nanos = SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as u64;
+        self.port.tell(ToGuest::Start { unix_nanos });
+        Ok(())
+    }
+
+    fn note_start(&mut self, tell: &mut dyn FnMut(Event)) {
+        self.state = match self.state {
+            State::StoppingEarly => State::Stopping,
+            _ => State::Running,
+        };
+        tell(Event::Started(&self.settings.ports.mappings()));
+        for socket in self.waiting_connections.drain(..) {
+            self.port.open_tunnel(socket);
+        }
+    }
+
+    /// Only a first signal is passed on, and only once init can take it. Any other ends the run.
+    fn pass_signal(&mut self, signal: i32, tell: &mut dyn FnMut(Event)) -> Result<()> {
+        self.state = match self.state {
+            State::Starting => State::StoppingEarly,
+            State::Running => State::Stopping,
+            State::Booting | State::StoppingEarly | State::Stopping => {
+                return Err(Failure::Forced(signal as u8).into());
+            }
+        };
+        self.port.tell(ToGuest::Signal(signal));
+        tell(Event::Stopping);
+        Ok(())
+    }
+
+    /// Gives a guest that is still alive the chance to sync its volumes. Returns `why`.
+    fn kill(&self, why: Failure) -> Error {
+        if self.state.has_application() {
+            self.port.tell(ToGuest::Signal(SIGKILL));
+            let deadline = Instant::now() + SYNC_LIMIT;
+            let time_left = || deadline.saturating_duration_since(Instant::now());
+            while let Ok(input) = self.inputs.recv_timeout(time_left()) {
+                if matches!(input, Input::Message(ToHost::Exited(_)) | Input::PortClosed(_)) {
+                    break;
+                }
+            }
+        }
+        why.into()
+    }
+
+    /// The true cause of `error`, by what the kernel and the monitor have said.
+    fn explain(&self, error: Error, findings: Findings, monitor_messages: &[String]) -> Error {
+        if error.is::<Failure>() && findings.panic.is_none() {
+            return error;
+        }
+        // A process that the OOM killer took earlier does not explain an oops.
+        if findings.out_of_memory && findings.complaints.is_empty() {
+            let memory = self.settings.memory;
+            return anyhow!("the guest ran out of memory with {memory}; raise --memory");
+        }
+        if let Some(reason) = findings.panic {
+            let mut lines = vec![format!("the guest's kernel panicked: {reason}")];
+            lines.extend(findings.complaints);
+            return anyhow!(lines.join("\n  "));
+        }
+        if monitor_messages.is_empty() {
+            return error;
+        }
+        error.context(format!("QEMU failed: {}", monitor_messages.join("\n  ")))
+    }
+}
+
+impl Drop for Session {
+    /// Handles share the monitor, and may outlive the session.
+    fn drop(&mut self) {
+        self.handle.monitor.stop();
+    }
+}

@@ -1,0 +1,108 @@
+//! The virtio port to init. It carries the application's streams, the control messages, and a
+//! tunnel for each connection to the guest agent.
+
+use std::io::{self, BufReader};
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc;
+use std::thread;
+
+use ukl_protocol::{Frame, Stream, ToGuest, Tunnels};
+
+use super::input::Input;
+use crate::Streams;
+use crate::sender::Sender;
+use crate::streams::Sinks;
+
+/// The port, with a thread serving each direction.
+pub struct Port {
+    sender: Sender<ToGuest>,
+    ask_for_input: mpsc::Sender<()>,
+    tunnels: Tunnels,
+    next_tunnel: u32,
+}
+
+impl Port {
+    /// Begins relaying `streams`. All else that arrives goes to `inputs`.
+    pub fn open(
+        socket: UnixStream,
+        streams: Streams,
+        inputs: mpsc::Sender<Input>,
+    ) -> io::Result<Self> {
+        let sender = Sender::new(socket.try_clone()?);
+        let tunnels = Tunnels::default();
+        let (source, sinks) = streams.split();
+
+        let receiver = Receiver { sinks, sender: sender.clone(), tunnels: tunnels.clone(), inputs };
+        thread::spawn(move || receiver.run(socket));
+
+        let (ask_for_input, input_requests) = mpsc::channel();
+        let input_sender = sender.clone();
+        thread::spawn(move || {
+            source.feed(&input_requests, |chunk| {
+                input_sender.send(&Frame::Data(Stream::Input, chunk))
+            });
+            input_sender.tell(ToGuest::CloseInput);
+        });
+        Ok(Self { sender, ask_for_input, tunnels, next_tunnel: 0 })
+    }
+
+    pub fn tell(&self, message: ToGuest) {
+        self.sender.tell(message);
+    }
+
+    /// Sends the next piece of standard input, if there is one.
+    pub fn send_input(&self) {
+        let _ = self.ask_for_input.send(());
+    }
+
+    /// Connects `socket` to the guest agent.
+    pub fn open_tunnel(&mut self, socket: UnixStream) {
+        let number = self.next_tunnel;
+        self.next_tunnel += 1;
+        let sender = self.sender.clone();
+        self.tunnels.open(number, socket, move |bytes| sender.send(&Frame::Tunnel(number, bytes)));
+    }
+
+    pub fn close_tunnels(&self) {
+        self.tunnels.close_all();
+    }
+}
+
+/// The receiving direction.
+struct Receiver {
+    sinks: Sinks,
+    sender: Sender<ToGuest>,
+    tunnels: Tunnels,
+    inputs: mpsc::Sender<Input>,
+}
+
+impl Receiver {
+    fn run(mut self, socket: UnixStream) {
+        let mut frames = BufReader::new(socket);
+        let end = loop {
+            match Frame::read_from(&mut frames) {
+                Ok(Frame::Message(message)) => self.deliver(Input::Message(message)),
+                Ok(Frame::Data(stream, bytes)) => self.write(stream, &bytes),
+                Ok(Frame::Tunnel(number, bytes)) => self.tunnels.deliver(number, &bytes),
+                Err(error) => break error,
+            }
+        };
+        self.tunnels.close_all();
+        self.deliver(Input::PortClosed(end));
+    }
+
+    /// A closed pipe is the application's to deal with. Any other failure ends the run.
+    fn write(&mut self, stream: Stream, bytes: &[u8]) {
+        let Err(error) = self.sinks.write(stream, bytes) else { return };
+        self.sinks.close(stream);
+        self.sender.tell(ToGuest::CloseOutput(stream));
+        if error.kind() != io::ErrorKind::BrokenPipe {
+            self.deliver(Input::OutputFailed(error));
+        }
+    }
+
+    /// Nobody listens once the session has ended.
+    fn deliver(&self, input: Input) {
+        let _ = self.inputs.send(input);
+    }
+}

@@ -1,0 +1,203 @@
+//! Seeing a guest through: passing signals on, and booting it again.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+use std::{panic, thread};
+
+use anyhow::Result;
+use signal_hook::consts::{SIGHUP, SIGTERM};
+use signal_hook::iterator::Signals;
+use ukl_bundle::Bundle;
+use ukl_host::interrupt;
+use ukl_manifest::Restart;
+
+use crate::session::{OnInterrupt, Session};
+use crate::{Event, Guest, Handle, Outcome, Streams, exit_status};
+
+/// The pause before a restart doubles from the shortest to the longest. A boot that outlasts the
+/// longest starts it over.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// Runs a guest's boots, one at a time. A clone can stop the guest from another thread, whichever
+/// boot it is in.
+#[derive(Clone)]
+pub struct Supervisor {
+    shared: Arc<Shared>,
+    on_interrupt: OnInterrupt,
+}
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    stop_requested: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    current_boot: Option<Handle>,
+    stopping: bool,
+}
+
+impl Supervisor {
+    /// One that passes the signals that this process gets on to the application.
+    pub fn passing_signals() -> Result<Self> {
+        let mut signals = Signals::new(interrupt::SIGNALS)?;
+        interrupt::check()?;
+        let supervisor = Self::ignoring_signals();
+        let relay = supervisor.clone();
+        thread::spawn(move || {
+            for signal in signals.forever() {
+                // Servers take SIGHUP as "reload", but here it means that the terminal has gone.
+                let signal = if signal == SIGHUP { SIGTERM } else { signal };
+                relay.stop(|boot| boot.signal(signal));
+            }
+        });
+        Ok(supervisor)
+    }
+
+    /// One that leaves signals to another program on the terminal, such as gdb.
+    pub fn ignoring_signals() -> Self {
+        Self { shared: Arc::default(), on_interrupt: OnInterrupt::Continue }
+    }
+
+    /// One that stops the machine and fails when this process gets a signal.
+    pub fn abandoning_on_signals() -> Self {
+        Self { shared: Arc::default(), on_interrupt: OnInterrupt::Abandon }
+    }
+
+    /// Runs one boot of `bundle` to its end.
+    pub fn boot(
+        &self,
+        guest: &mut Guest,
+        bundle: &Bundle,
+        streams: Streams,
+        mut tell: impl FnMut(Event),
+    ) -> Result<Outcome> {
+        self.attend(guest.boot(bundle, streams)?, &mut tell)
+    }
+
+    /// Runs one boot, with `work` on another thread, and returns when both have ended.
+    pub fn boot_beside<T: Send>(
+        &self,
+        guest: &mut Guest,
+        bundle: &Bundle,
+        streams: Streams,
+        mut tell: impl FnMut(Event),
+        work: impl FnOnce(&Handle) -> T + Send,
+    ) -> Result<(Outcome, T)> {
+        let session = guest.boot(bundle, streams)?;
+        let handle = session.handle();
+        thread::scope(|scope| {
+            let worker = scope.spawn(|| work(&handle));
+            let outcome = self.attend(session, &mut tell);
+            let result = worker.join().unwrap_or_else(|panic| panic::resume_unwind(panic));
+            Ok((outcome?, result))
+        })
+    }
+
+    /// Boots for as long as the plan's restart policy says, and returns the last status. A guest
+    /// that has never started its application is not tried again.
+    pub fn keep_running(
+        &self,
+        guest: &mut Guest,
+        bundle: &Bundle,
+        new_streams: impl Fn() -> Result<Streams>,
+        mut tell: impl FnMut(Event),
+    ) -> Result<u8> {
+        let mut pause = SHORTEST_PAUSE;
+        let mut has_started = false;
+        loop {
+            let began = Instant::now();
+            let result = self.boot(guest, bundle, new_streams()?, |event| {
+                has_started |= matches!(event, Event::Started(_));
+                tell(event);
+            });
+            let result = result.map(|outcome| outcome.exit.status());
+
+            let wants_restart = match guest.plan().restart {
+                Restart::Never => false,
+                Restart::OnFailure => !matches!(result, Ok(0)),
+                Restart::Always => true,
+            };
+            if !wants_restart || !has_started || self.is_stopping() {
+                return result;
+            }
+
+            let status = status_of(result, &mut tell);
+            if began.elapsed() > LONGEST_PAUSE {
+                pause = SHORTEST_PAUSE;
+            }
+            tell(Event::Restarting { status, pause });
+            self.sleep_unless_stopped(pause);
+            if self.is_stopping() {
+                return Ok(status);
+            }
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    /// Ends the restarts, and sends SIGTERM unless the guest is being stopped already: a second
+    /// signal would force the stop.
+    pub(crate) fn terminate(&self) {
+        let mut state = self.state();
+        if let Some(boot) = &state.current_boot
+            && !state.stopping
+        {
+            boot.signal(SIGTERM);
+        }
+        self.end_restarts(&mut state);
+    }
+
+    /// Ends the restarts, and gives `how` the current boot, if there is one.
+    pub(crate) fn stop(&self, how: impl FnOnce(&Handle)) {
+        let mut state = self.state();
+        if let Some(boot) = &state.current_boot {
+            how(boot);
+        }
+        self.end_restarts(&mut state);
+    }
+
+    pub(crate) fn current_boot(&self) -> Option<Handle> {
+        self.state().current_boot.clone()
+    }
+
+    fn attend(&self, session: Session, tell: &mut dyn FnMut(Event)) -> Result<Outcome> {
+        self.state().current_boot = Some(session.handle());
+        if self.is_stopping() {
+            session.handle().kill();
+        }
+        let outcome = session.wait(self.on_interrupt, tell);
+        self.state().current_boot = None;
+
+        let outcome = outcome?;
+        tell(Event::Ended(&outcome));
+        Ok(outcome)
+    }
+
+    fn end_restarts(&self, state: &mut State) {
+        state.stopping = true;
+        self.shared.stop_requested.notify_all();
+    }
+
+    fn sleep_unless_stopped(&self, pause: Duration) {
+        let stop_requested = &self.shared.stop_requested;
+        drop(stop_requested.wait_timeout_while(self.state(), pause, |state| !state.stopping));
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.state().stopping
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.shared.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The exit status for `result`. An error is told as an event, since it goes no further.
+pub(crate) fn status_of(result: Result<u8>, mut tell: impl FnMut(Event)) -> u8 {
+    result.unwrap_or_else(|error| {
+        tell(Event::Failed(&error));
+        exit_status(&error)
+    })
+}

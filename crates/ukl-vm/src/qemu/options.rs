@@ -1,0 +1,190 @@
+//! A machine, as QEMU's options.
+//!
+//! Files and channels reach QEMU as inherited descriptors. No path of the user's is ever part
+//! of an option, so none needs escaping.
+
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use rustix::io::{FdFlags, fcntl_setfd};
+use ukl_host::{process, tools};
+
+use super::PROGRAM;
+use crate::{Accel, Device, Machine, Platform, kernel_command_line};
+
+/// The name by which QEMU's monitor knows the user-mode network.
+pub const USER_NETWORK_ID: &str = "net";
+
+/// Without ACPI, microvm has eight virtio slots. Entropy and the port take one each.
+const DEVICE_SLOTS: usize = 6;
+const MAX_CPUS: u8 = 64;
+
+/// QEMU's ends of the channels to it.
+pub struct Channels {
+    pub console: UnixStream,
+    pub port: UnixStream,
+    pub qmp: UnixStream,
+}
+
+/// A command line under construction, and the descriptors that it names.
+struct Options {
+    command: Command,
+    inherited: Vec<OwnedFd>,
+}
+
+/// The command that runs `machine`.
+pub fn command_for(machine: &Machine, channels: Channels) -> Result<Command> {
+    // The user-mode network takes one slot.
+    ensure!(
+        machine.devices.len() <= DEVICE_SLOTS,
+        "a guest can have at most {} volumes, or one fewer with a tap device",
+        DEVICE_SLOTS - 1
+    );
+    ensure!(machine.cpus.get() <= MAX_CPUS, "a guest can have at most {MAX_CPUS} CPUs");
+
+    let mut options = Options { command: process::command(PROGRAM), inherited: Vec::new() };
+    options.add_board(machine);
+    options.add_execution(machine)?;
+    options.add_kernel(machine)?;
+    options.add_channels(&channels)?;
+    for device in &machine.devices {
+        options.add_device(device)?;
+    }
+    Ok(options.finish())
+}
+
+impl Options {
+    fn add_board(&mut self, machine: &Machine) {
+        self.command.args(["-nodefaults", "-no-user-config", "-no-reboot"]);
+        self.add("-display", "none");
+        let acpi = if machine.acpi { "on" } else { "off" };
+        self.add("-machine", &format!("microvm,acpi={acpi},rtc=on"));
+        self.add("-smp", &machine.cpus.to_string());
+        self.add("-m", &format!("{}M", machine.memory_mib));
+        self.add("-global", "virtio-mmio.force-legacy=false");
+        self.add("-device", "virtio-rng-device");
+    }
+
+    fn add_execution(&mut self, machine: &Machine) -> Result<()> {
+        let execution = machine.execution;
+        let parallel = || machine.cpus.get() == 1 || execution.parallel || threads_are_safe();
+        match execution.accel {
+            Accel::Kvm => self.add("-accel", "kvm"),
+            Accel::Tcg if parallel() => self.add("-accel", "tcg,thread=multi"),
+            Accel::Tcg => self.add("-accel", "tcg,thread=single"),
+            Accel::Icount => {
+                self.add("-accel", "tcg,thread=single");
+                self.add("-icount", "shift=0");
+            }
+        }
+        let best_cpu = if execution.accel == Accel::Kvm { "host" } else { "max" };
+        self.add("-cpu", execution.cpu_model.unwrap_or(best_cpu));
+
+        if let Some(listener) = execution.debugger {
+            let fd = self.inherit(listener)?;
+            self.add("-chardev", &format!("socket,id=gdb,fd={fd},server=on,wait=off,nodelay=on"));
+            self.add("-gdb", "chardev:gdb");
+            self.command.arg("-S");
+        }
+        Ok(())
+    }
+
+    fn add_kernel(&mut self, machine: &Machine) -> Result<()> {
+        let kernel = self.inherit_file(machine.kernel)?;
+        self.add("-kernel", &kernel);
+        let initramfs = self.inherit_file(machine.initramfs)?;
+        self.add("-initrd", &initramfs);
+        self.add("-append", &kernel_command_line(Platform::Qemu(machine.execution.accel)));
+        Ok(())
+    }
+
+    fn add_channels(&mut self, channels: &Channels) -> Result<()> {
+        let sockets =
+            [("console", &channels.console), ("port", &channels.port), ("qmp", &channels.qmp)];
+        for (id, socket) in sockets {
+            let fd = self.inherit(socket)?;
+            self.add("-chardev", &format!("socket,id={id},fd={fd}"));
+        }
+        self.add("-serial", "chardev:console");
+        self.add("-mon", "chardev=qmp,mode=control");
+        self.add("-device", "virtio-serial-device,max_ports=2");
+        self.add("-device", "virtserialport,chardev=port");
+        Ok(())
+    }
+
+    fn add_device(&mut self, device: &Device) -> Result<()> {
+        match *device {
+            Device::UserNetwork { mac } => {
+                self.add("-netdev", &format!("user,id={USER_NETWORK_ID}"));
+                self.add(
+                    "-device",
+                    &format!("virtio-net-device,netdev={USER_NETWORK_ID},mac={mac}"),
+                );
+            }
+            Device::Tap { device, mac } => {
+                let fd = self.inherit(device)?;
+                self.add("-netdev", &format!("tap,id=tap,fd={fd}"));
+                self.add("-device", &format!("virtio-net-device,netdev=tap,mac={mac}"));
+            }
+            Device::Disk { image, serial } => {
+                let file = path_of(self.inherit(image)?);
+                // Errors go to the guest. By default, a full host disk would pause it for ever.
+                let drive = format!("id=disk{serial},if=none,format=raw,werror=report,file={file}");
+                self.add("-drive", &drive);
+                self.add(
+                    "-device",
+                    &format!("virtio-blk-device,drive=disk{serial},serial={serial}"),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, option: &str, value: &str) {
+        self.command.args([option, value]);
+    }
+
+    /// The number that a copy of `descriptor` will have in QEMU.
+    fn inherit(&mut self, descriptor: impl AsFd) -> Result<RawFd> {
+        let copy = descriptor.as_fd().try_clone_to_owned()?;
+        let number = copy.as_raw_fd();
+        self.inherited.push(copy);
+        Ok(number)
+    }
+
+    /// A plain path by which QEMU can read the file at `path`.
+    fn inherit_file(&mut self, path: &Path) -> Result<String> {
+        let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+        self.inherit(file).map(path_of)
+    }
+
+    fn finish(self) -> Command {
+        let Self { mut command, inherited } = self;
+        let keep_open = move || {
+            for descriptor in &inherited {
+                fcntl_setfd(descriptor, FdFlags::empty())?;
+            }
+            Ok(())
+        };
+        // SAFETY: the closure makes only system calls, and neither allocates nor locks.
+        unsafe { command.pre_exec(keep_open) };
+        command
+    }
+}
+
+fn path_of(descriptor: RawFd) -> String {
+    format!("/proc/self/fd/{descriptor}")
+}
+
+/// Whether this QEMU can safely emulate each CPU on a thread of its own. In 7.2, one thread can keep
+/// running code that the kernel has patched on another, and the guest then dies of a stray `int3`.
+fn threads_are_safe() -> bool {
+    let line = tools::version(PROGRAM).unwrap_or_default();
+    let major = line.split(['.', ' ']).find_map(|word| word.parse::<u32>().ok());
+    major.is_some_and(|major| major >= 9)
+}

@@ -1,0 +1,175 @@
+//! What every suite needs: bundles and guests for a setting, and many tests in one boot.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::Write;
+use std::num::NonZeroU8;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use cargo_ukl::Ui;
+use tempfile::NamedTempFile;
+use ukl_build::{Builder, Contents};
+use ukl_bundle::Bundle;
+use ukl_host::Key;
+use ukl_host::process::isolated;
+use ukl_image::FileCopy;
+use ukl_manifest::{Mode, Size};
+
+use super::setting::{Form, Setting};
+use crate::checkout;
+use crate::trial::{Trial, counter};
+
+/// guest/runner.c, and the list of tests that it reads, in the guest.
+const RUNNER: &str = "/runner";
+const JOBS: &str = "/jobs";
+
+/// The runner prints this byte before each test's result, and before the kernel's state at the end.
+const RESULT_MARK: char = '\x1e';
+
+/// What every suite is given.
+pub struct Harness<'a> {
+    pub builder: Builder<'a>,
+    pub ui: &'a Ui,
+    /// Whether to run only the fixed sample.
+    pub sample: bool,
+    /// The only number of CPUs to run other projects' suites on.
+    pub cpus: Option<u8>,
+    pub filter: &'a str,
+}
+
+#[derive(Clone)]
+pub struct Test {
+    pub name: String,
+    /// Its command in the guest.
+    pub command: Vec<String>,
+}
+
+/// Tests to run in one boot.
+pub struct Batch<'t> {
+    pub tests: &'t [Test],
+    pub files: Vec<FileCopy>,
+    /// How many run at once.
+    pub parallel: usize,
+    /// The limit for each.
+    pub seconds: u64,
+    pub memory: Size,
+}
+
+/// How each test ended, by name.
+pub type Verdicts = BTreeMap<String, Verdict>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    /// `exit N`, `signal N` or `timeout`.
+    pub status: String,
+    pub output: String,
+}
+
+impl Verdict {
+    pub fn passed(&self) -> bool {
+        self.status == "exit 0"
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}\n{}", self.status, self.output)
+    }
+}
+
+impl Harness<'_> {
+    /// Links `contents` as `setting` asks.
+    pub fn bundle(&self, contents: &Contents, setting: Setting) -> Result<Bundle> {
+        let mut contents = contents.clone();
+        contents.kernel.debug = setting.debug;
+        contents.kernel.options = setting.options.iter().copied().collect();
+        if setting.form == Form::Rewritten {
+            for program in &mut contents.programs {
+                program.executable = self.builder.link(program, None, false)?.join("executable");
+            }
+        }
+        self.builder.bundle(&contents, setting.mode)
+    }
+
+    /// A guest in `setting`, with the runner and what the tests need to check their own ring.
+    pub fn trial<'b>(
+        &'b self,
+        bundle: &'b Bundle,
+        setting: Setting,
+        args: &[&str],
+        seconds: u64,
+    ) -> Result<Trial<'b>> {
+        let mut trial = Trial::new(self.builder.cache(), bundle, args, seconds);
+        trial.flags.cpus = Some(NonZeroU8::try_from(setting.cpus)?);
+        trial.flags.experiment.cpu_model = setting.old_cpu.then(|| "qemu64".to_owned());
+        trial.flags.programs.push("/bin/sh".into());
+        trial.add_file(self.compile("runner.c", &["-static"])?, RUNNER)?;
+
+        // A rewritten test was linked without the shortcuts, so they tell it that it is on Linux.
+        let reported_mode =
+            if setting.form == Form::Rewritten { Mode::Linux } else { setting.mode };
+        let options: String = setting.options.iter().map(|option| format!("{option} ")).collect();
+        trial.set_env("UKL_TEST_RING", setting.ring());
+        trial.set_env("UKL_TEST_MODE", reported_mode);
+        trial.set_env("UKL_TEST_OPTIONS", options);
+        Ok(trial)
+    }
+
+    /// Builds one of the files in guest/ with the host's own compiler.
+    pub fn compile(&self, name: &str, more_flags: &[&str]) -> Result<PathBuf> {
+        let source = checkout("xtask/guest").join(name);
+        let flags = [&["-O2", "-Wall", "-Wextra", "-Werror"], more_flags].concat();
+        let key = Key::default().with(flags.join(" ")).with_content(&source)?;
+        let title = format!("Compiling {name}");
+        let entry = self.builder.cache().entry("helper", key, &title, |job, out| {
+            job.run(isolated("gcc").args(flags).arg(&source).arg("-o").arg(out.join("built")))
+        })?;
+        Ok(entry.join("built"))
+    }
+
+    /// Runs the tests of `batch` in one boot of `bundle`.
+    pub fn run_batch(&self, bundle: &Bundle, setting: Setting, batch: &Batch) -> Result<Verdicts> {
+        let mut jobs = NamedTempFile::new()?;
+        for test in batch.tests {
+            writeln!(jobs, "{}", test.command.join("\t"))?;
+        }
+
+        let rounds = batch.tests.len().div_ceil(batch.parallel) as u64;
+        let deadline = 120 + batch.seconds * rounds.min(10);
+        let args = [JOBS, &batch.parallel.to_string(), &batch.seconds.to_string()];
+        let mut trial = self.trial(bundle, setting, &args, deadline)?;
+        trial.flags.program = Some(RUNNER.into());
+        trial.flags.memory = Some(batch.memory);
+        trial.add_file(jobs.path().to_owned(), JOBS)?;
+        for file in &batch.files {
+            trial.add_file(file.host.clone(), &file.guest)?;
+        }
+        // glibc's test driver multiplies its own limits by this.
+        trial.set_env("TIMEOUTFACTOR", 4);
+
+        let output = trial.run().with_context(|| format!("in the setting {setting}"))?;
+        parse(&output, batch.tests, setting)
+    }
+}
+
+fn parse(output: &str, tests: &[Test], setting: Setting) -> Result<Verdicts> {
+    let end = format!("{RESULT_MARK}end\n");
+    let (results, system) = output.rsplit_once(&end).context("the runner did not finish")?;
+    ensure!(system.starts_with("tainted 0\n"), "the kernel is tainted, in the setting {setting}");
+    let bypassed = counter(system, "bypass") > 0;
+    ensure!(
+        bypassed == (setting.mode >= Mode::Bypass && setting.ring() == 0),
+        "the counters contradict the setting {setting}:\n{system}"
+    );
+
+    let mut verdicts = Verdicts::new();
+    for result in results.split(RESULT_MARK).skip(1) {
+        let (head, output) = result.split_once('\n').context("a result is cut short")?;
+        let (index, status) = head.split_once(' ').context("a result has no status")?;
+        let name = tests[index.parse::<usize>()?].name.clone();
+        verdicts.insert(name, Verdict { status: status.into(), output: output.into() });
+    }
+    ensure!(verdicts.len() == tests.len(), "the runner lost a test, in the setting {setting}");
+    Ok(verdicts)
+}

@@ -1,0 +1,158 @@
+//! A guest that a conformance suite or a benchmark runs, and what makes its run count.
+//!
+//! It is resolved and booted as `run` would do it, from flags and the bundle's own defaults.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, bail, ensure};
+use signal_hook::consts::SIGTERM;
+use ukl_build::kernel::DebianKernel;
+use ukl_bundle::Bundle;
+use ukl_guest::{
+    Capture, Exit, Experiment, Flags, Guest, Handle, Mapping, OtherKernel, Streams, Supervisor,
+    Text,
+};
+use ukl_host::Cache;
+use ukl_manifest::{Mode, Publish};
+use ukl_vm::{Accel, kvm_problem};
+
+/// With [`Experiment::parallel`], stock Linux too dies of a stray `int3` now and then.
+const SPARE_BOOTS: usize = 4;
+
+/// The lines of output that a failure quotes.
+const QUOTED_LINES: usize = 8;
+
+/// A shell command that sleeps, by reading a terminal that has no other end, until init ends it.
+/// It then prints the counters.
+const REPORT_COUNTERS: &str =
+    "trap 'while read line; do echo $line; done </proc/ukl; exit' TERM; read line </dev/ptmx";
+
+/// A counter of /proc/ukl, in text that holds that file. Without one, it is 0.
+pub fn counter(text: &str, name: &str) -> u64 {
+    text.lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+        .unwrap_or(0)
+}
+
+/// A guest that is about to boot.
+pub struct Trial<'a> {
+    cache: &'a Cache<'a>,
+    bundle: &'a Bundle,
+    pub flags: Flags,
+}
+
+impl<'a> Trial<'a> {
+    /// A guest that runs the application as its manifest says, with `args` added, for at most
+    /// `seconds`.
+    pub fn new(cache: &'a Cache<'a>, bundle: &'a Bundle, args: &[&str], seconds: u64) -> Self {
+        let flags = Flags {
+            args: args.iter().copied().map(Text::from).collect(),
+            accel: if kvm_problem().is_none() { Accel::Kvm } else { Accel::Tcg },
+            timeout: Some(Duration::from_secs(seconds)),
+            // Races are what the suites look for.
+            experiment: Experiment { parallel: true, ..Experiment::default() },
+            ..Flags::default()
+        };
+        Self { cache, bundle, flags }
+    }
+
+    /// Boots Debian's kernel in place of the bundle's.
+    pub fn use_kernel(&mut self, kernel: &DebianKernel) {
+        let DebianKernel { image, modules, .. } = kernel.clone();
+        self.flags.experiment.kernel = Some(OtherKernel { image, modules });
+    }
+
+    /// As `--env` does.
+    pub fn set_env(&mut self, name: &str, value: impl ToString) {
+        self.flags.env.push((name.into(), value.to_string().into()));
+    }
+
+    /// As `--file` does.
+    pub fn add_file(&mut self, host: PathBuf, guest: impl AsRef<Path>) -> Result<()> {
+        let target = guest.as_ref().to_owned().try_into().map_err(Error::msg)?;
+        self.flags.files.push(Mapping { source: host, target });
+        Ok(())
+    }
+
+    /// Runs it to a successful end on a healthy kernel, and returns its output.
+    pub fn run(self) -> Result<String> {
+        let mut guest = self.reserve()?;
+        let has_emulator_threads = guest.plan().accel == Accel::Tcg && guest.plan().cpus.get() > 1;
+        let mut spare_boots = if has_emulator_threads { SPARE_BOOTS } else { 0 };
+        loop {
+            match self.boot(&mut guest, |_| Ok(())) {
+                Ok((output, ())) => return Ok(output),
+                Err(error) if spare_boots > 0 && format!("{error:#}").contains("Oops: int3") => {
+                    println!("Booting again after a stray int3, which QEMU's threads can cause");
+                    spare_boots -= 1;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Runs a server on `port`, and `client` against it once it listens. The server
+    /// must use the TCP shortcuts, so that the counters can show that its mode was in force.
+    pub fn serve<T: Send>(
+        mut self,
+        port: u16,
+        client: impl FnOnce(SocketAddr, &Handle) -> Result<T> + Send,
+    ) -> Result<T> {
+        let any_free_port = (Ipv4Addr::LOCALHOST, 0).into();
+        self.flags.publish = vec![Publish { host: any_free_port, guest: port, udp: false }];
+        self.flags.beside.push(REPORT_COUNTERS.into());
+        let mut guest = self.reserve()?;
+        let address = guest.ports()[0].host;
+
+        let (output, result) = self.boot(&mut guest, |boot| {
+            let result = boot.agent()?.await_port(port).and_then(|()| client(address, boot));
+            boot.signal(SIGTERM);
+            result
+        })?;
+
+        let mode = self.bundle.mode;
+        let bypassed = counter(&output, "bypass") > 0;
+        let sent_directly = counter(&output, "tcp_send") > 0;
+        ensure!(
+            bypassed == (mode >= Mode::Bypass) && sent_directly == (mode == Mode::Shortcut),
+            "the guest's counters do not show {mode} mode"
+        );
+        Ok(result)
+    }
+
+    fn reserve(&self) -> Result<Guest> {
+        let plan = ukl_guest::resolve(self.flags.clone(), self.bundle.defaults())?;
+        Guest::reserve(plan, self.cache)
+    }
+
+    /// Boots once, with `work` beside. Returns the guest's output, and the result of `work`.
+    fn boot<T: Send>(
+        &self,
+        guest: &mut Guest,
+        work: impl FnOnce(&Handle) -> Result<T> + Send,
+    ) -> Result<(String, T)> {
+        let capture = Capture::default();
+        let streams = Streams::capture(&capture, &capture);
+        let supervisor = Supervisor::abandoning_on_signals();
+        let ended = supervisor.boot_beside(guest, self.bundle, streams, |_| {}, work);
+
+        let output = capture.text();
+        let (outcome, result) = ended.with_context(|| self.describe(&output))?;
+        if let Some(complaint) = outcome.complaints.first() {
+            let log = outcome.kernel_log.display();
+            bail!("the kernel reported \"{complaint}\"; its log is {log}");
+        }
+        let result = result?;
+        let ended_well = [Exit::Code(0), Exit::Signal(SIGTERM as u8)].contains(&outcome.exit);
+        ensure!(ended_well, "{:?} from {}", outcome.exit, self.describe(&output));
+        Ok((output, result))
+    }
+
+    fn describe(&self, output: &str) -> String {
+        let lines: Vec<_> = output.lines().collect();
+        let tail = lines[lines.len().saturating_sub(QUOTED_LINES)..].join("\n");
+        format!("{} in {} mode, whose output ends:\n{tail}", self.bundle.name, self.bundle.mode)
+    }
+}
