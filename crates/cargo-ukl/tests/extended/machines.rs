@@ -6,6 +6,9 @@ use crate::support::*;
 #[test]
 fn bpftrace_sees_the_application_s_tcp_calls() {
     let guests = Guests::new();
+    let build = guests.ukl("build redis --kernel-profile hardware,tracing").exits(0);
+    assert_has(&text(&build.stderr), &["warning: the fast paths", "CONFIG_BPF_SYSCALL"]);
+
     guests.start(6379, "redis --kernel-profile hardware,tracing --memory 1G");
     let script = r#"kprobe:tcp_sendmsg { printf("%s sent %d\n", comm, arg2); exit(); }"#;
     let mut tracer = Running::start(guests.ukl("exec g bpftrace -B none -e").arg(script));

@@ -46,6 +46,9 @@ fn an_image_runs_as_its_configuration_says() {
     assert_eq!(run("zstd", "").succeeds(), line(0, "image default"));
     assert_eq!(run("layout", "--tag script").succeeds(), line(0, "script app"));
 
+    let plan = run("layout", "--tag v1 --dry-run").succeeds();
+    assert_has(&plan, &["\"/usr/bin/app\"", "\"WORD\": \"image\"", "\"workdir\": \"/srv\""]);
+
     run("layout", "").refuses(&["several images", "--tag", "v1"]);
     run("layout", "--tag arm").refuses(&["linux/arm64"]);
     run("layout", "--tag v1 --entrypoint none").refuses(&["no program `none`"]);

@@ -4,6 +4,7 @@ mod building;
 mod errors;
 mod images;
 mod operating;
+mod planning;
 mod prebuilt;
 mod projects;
 mod released;
