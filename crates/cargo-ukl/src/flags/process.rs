@@ -1,6 +1,7 @@
 //! The flags that say what runs in a guest, whether ukl boots it or exports it.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use clap::Args;
 use ukl_guest::{Addressing, Flags, Mapping, Text};
@@ -12,6 +13,10 @@ pub struct ProcessArgs {
     /// Set an environment variable
     #[arg(long, value_name = "KEY=VALUE", value_parser = variable())]
     env: Vec<(Text, Text)>,
+
+    /// Set the variables in a file of KEY=VALUE lines, in Docker's format
+    #[arg(long, value_name = "FILE")]
+    env_file: Vec<PathBuf>,
 
     /// Copy a file or folder into the guest's memory
     #[arg(long, value_name = "HOST:GUEST", value_parser = mapping())]
@@ -43,6 +48,7 @@ impl ProcessArgs {
     pub fn into_flags(self) -> Flags {
         Flags {
             env: self.env,
+            env_files: self.env_file,
             files: self.file,
             programs: self.program,
             beside: self.beside.into_iter().map(Text::from).collect(),

@@ -63,3 +63,53 @@ fn a_detached_dry_run_leaves_no_record() {
 fn a_dry_run_refuses_what_a_run_would() {
     dry_run(&project(), "--ip dhcp").refuses(&["--ip needs --tap"]);
 }
+
+#[test]
+fn env_files_are_read_as_docker_reads_them() {
+    let project = project();
+    let lines = [
+        "REPLACED=file",
+        "  # COMMENT=1",
+        "",
+        "\tAS_IT_IS= \"a=b\" $HOME # no comment ",
+        "EMPTY=",
+        "FROM_HOST",
+        "NOT_ON_HOST",
+        "LATER_FILE=first",
+        "FLAG=file",
+    ];
+    project.write("second.env", "LATER_FILE=second");
+    let expected = json!({
+        "KEPT": "manifest",
+        "REPLACED": "file",
+        "AS_IT_IS": " \"a=b\" $HOME # no comment ",
+        "EMPTY": "",
+        "FROM_HOST": "host",
+        "LATER_FILE": "second",
+        "FLAG": "flag",
+    });
+    let words = "--env FLAG=flag --env-file first.env --env-file second.env";
+    let from_windows = format!("\u{feff}{}\r\n", lines.join("\r\n"));
+    for text in [lines.join("\n"), from_windows] {
+        project.write("first.env", text);
+        assert_eq!(plan(dry_run(&project, words).env("FROM_HOST", "host"))["env"], expected);
+    }
+}
+
+#[test]
+fn a_bad_env_file_is_named_with_its_line_but_not_its_secret() {
+    let project = project();
+    dry_run(&project, "--env-file bad.env").refuses(&["cannot read bad.env"]);
+    let mistakes: [(&[u8], &[&str]); 5] = [
+        (b"A=1\nexport B=secret", &["line 2 of bad.env", "no `export`"]),
+        (b"B = secret", &["line 1 of bad.env", "white space"]),
+        (b"\n\n=secret", &["line 3 of bad.env", "no name"]),
+        (b"B\0=\0secret", &["line 1 of bad.env", "UTF-8"]),
+        (b"B=secret\xe9", &["bad.env", "UTF-8"]),
+    ];
+    for (content, parts) in mistakes {
+        project.write("bad.env", content);
+        let message = dry_run(&project, "--env-file bad.env").refuses(parts);
+        assert!(!message.contains("secret"), "{message}");
+    }
+}

@@ -4,6 +4,8 @@
 //! the default. [`Defaults::merge`] has put the manifest over the image already, because a bundle
 //! stores that result.
 
+mod env_file;
+
 use std::collections::BTreeMap;
 use std::num::NonZeroU8;
 use std::path::PathBuf;
@@ -32,6 +34,8 @@ pub struct Flags {
     pub under: Option<Text>,
     /// The last of a name wins.
     pub env: Vec<(Text, Text)>,
+    /// Files of variables. A later one overrides an earlier, and `env` overrides them all.
+    pub env_files: Vec<PathBuf>,
     /// These follow the manifest's.
     pub beside: Vec<Text>,
     pub programs: Vec<String>,
@@ -66,6 +70,9 @@ pub fn resolve(flags: Flags, defaults: Defaults) -> Result<Plan> {
 
     let mut env = BTreeMap::new();
     env.extend(run.env.into_iter().map(|(name, value)| (name.into(), value.into())));
+    for path in &flags.env_files {
+        env.extend(env_file::read(path)?);
+    }
     env.extend(flags.env);
 
     // An image has its own shell, and a bundle has one for its manifest's commands.
