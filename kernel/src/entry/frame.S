@@ -31,8 +31,8 @@
  * In:	pt_regs at %rsp, IRQs off
  *
  * Only IRET can set TF (single step) and RF (pass a breakpoint) in step with
- * the jump, so a task that is being debugged keeps it. The application's stack
- * is never written.
+ * the jump, so a task that is being debugged still returns by IRET. The
+ * application's stack is never written.
  *
  * Context: The task's kernel stack, with IRQs off and all exit work done.
  */
@@ -65,7 +65,8 @@ _ASM_NOKPROBE(__ukl_interrupt_return)
  * Only a plain frame goes to ring 0. Any other goes to ring 3, where it fails
  * or runs as it would on Linux.
  *
- * Context: The task's kernel stack, with IRQs off and all exit work done.
+ * Context: The task's kernel stack, with IRQs off. Exit work is done, except at
+ * the end of an NMI, which does none and needs this IRET to unmask the next.
  */
 SYM_CODE_START(__ukl_iret)
 	UNWIND_HINT_REGS

@@ -55,8 +55,9 @@
 .endm
 
 /*
- * If the call in %rax is \nr, answer it with the int at \offset of the task in
- * %r11, or of what the task's field \pointer points to. Otherwise fall through.
+ * A leaf (see __ukl_leaf_gate). If the call in %rax is \nr, answer it with the
+ * int at \offset of the task in %r11, or of what the task's field \pointer
+ * points to. Otherwise fall through.
  */
 .macro LEAF nr:req offset:req pointer
 	cmpq	$\nr, %rax
@@ -79,8 +80,8 @@
  * trap.c and hooks.S test ranges of addresses, so this routine, __ukl_leaf_gate
  * and __ukl_gate must stay together and in this order.
  *
- * Context: The application's stack, with IRQs on. An interrupt here does not
- * come back: trap.c finishes the call.
+ * Context: The application's stack, with IRQs on. An ordinary interrupt here
+ * does not come back: trap.c completes the call. An NMI or #MC does come back.
  */
 SYM_CODE_START(__ukl_leaf_return)
 	UNWIND_HINT_END_OF_STACK
@@ -92,8 +93,8 @@ _ASM_NOKPROBE(__ukl_leaf_return)
 
 /*
  * The gate with leaves in front of it, for the nss (no stack switch) option. It
- * answers getpid() and the like at once, and passes other calls, and all calls
- * of a thread that may not bypass freely, on to __ukl_gate. The registers are
+ * answers getpid() and the like at once. Other calls go on to __ukl_gate, as do
+ * all calls of a thread that has any bit set in syscall_work. The registers are
  * as for __ukl_gate.
  *
  * A leaf runs on the application's stack, so it must pass this audit: it uses

@@ -36,8 +36,8 @@ bool __ukl_is_application(const struct file *file)
 }
 
 /*
- * Whether the current task must not map @file as code. A sealed application may
- * map only the image's files so.
+ * Whether the current task must not map @file as code. With UKL_OPTION_SEALED,
+ * a ring-0 task can map only the image's files as code.
  *
  * Context: Process context, from do_mmap(), with mmap_lock held for writing.
  */

@@ -21,7 +21,8 @@ DEFINE_PER_CPU(unsigned long, __ukl_return_ip);
  * Whether @tracer may control a ring-0 task: it is one itself, or it could load
  * a module.
  *
- * Context: Does not sleep. The caller keeps @tracer alive.
+ * Context: Process context, perhaps under a spinlock. Does not sleep. The
+ * caller keeps @tracer alive.
  */
 static bool may_trace(struct task_struct *tracer)
 {
@@ -29,8 +30,9 @@ static bool may_trace(struct task_struct *tracer)
 }
 
 /*
- * Whether @tracer must be kept from attaching to @task or writing its memory.
- * Whoever controls a ring-0 task controls the kernel.
+ * Whether @tracer must be kept from attaching to @task, and from all else that
+ * needs PTRACE_MODE_ATTACH, such as reading or writing its memory. Whoever
+ * controls a ring-0 task controls the kernel.
  *
  * Context: Process context, under task_lock(@task), or for PTRACE_TRACEME under
  * tasklist_lock with IRQs off. Does not sleep.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Batches of sends, which tell the device once.
+ * Batches of sends, for which the device is notified only once.
  *
  * A batching thread's packets go into virtio-net's ring as usual, so nothing is
  * reordered, and only the notification waits. Any other sender's notification
@@ -26,8 +26,9 @@ static DEFINE_PER_CPU(unsigned int, held_packets);
 /*
  * Sends the notification that this CPU owes, if it owes one.
  *
- * Context: Process context, or an irq_work in hard IRQ. Turns IRQs off, which
- * is all that guards the per-CPU state.
+ * Context: Process context, perhaps with a transmit queue locked, or an
+ * irq_work in hard IRQ. Does not sleep. Turns IRQs off, which is all that
+ * guards the per-CPU state.
  */
 static void notify_held_queue(struct irq_work *unused)
 {
@@ -70,8 +71,9 @@ bool __ukl_hold_packet(struct netdev_queue *txq, struct virtqueue *queue)
 }
 
 /*
- * Has the owed notification sent soon, because the CPU is changing tasks. The
- * scheduler's locks are held, so the work is left to an interrupt.
+ * Arranges for the notification that this CPU owes to be sent soon, because the
+ * CPU is changing tasks. The scheduler's locks are held, so the work is left to
+ * an interrupt.
  *
  * Context: From __ukl_switch_to(), with IRQs off.
  */

@@ -33,7 +33,7 @@ static __always_inline struct fd look_up_fd(unsigned int fd)
  * vfs_write() must pass, the position must be 0 and need no lock, and no file
  * system freeze may apply. @file may be NULL.
  *
- * Context: Process context. The caller holds the file.
+ * Context: Process context. The caller keeps the file alive.
  */
 static __always_inline bool is_plain_io(int direction, struct file *file, void __user *buf,
 					size_t len)
@@ -50,7 +50,7 @@ static __always_inline bool is_plain_io(int direction, struct file *file, void _
  * Reads or writes a file that has only the iterator operations, as sockets and
  * pipes do. A plain TCP socket skips even those.
  *
- * Context: Process context. May sleep. The caller holds the file.
+ * Context: Process context. May sleep. The caller keeps the file alive.
  */
 static __always_inline ssize_t through_iterator(int direction, struct file *file, void __user *buf,
 						size_t len, loff_t *pos)
@@ -75,7 +75,7 @@ static __always_inline ssize_t through_iterator(int direction, struct file *file
  * through_iterator() for a read. It is out of line, so that its large stack
  * frame is not on the path to a file's plain read operation.
  *
- * Context: Process context. May sleep. The caller holds the file.
+ * Context: Process context. May sleep. The caller keeps the file alive.
  */
 static noinline ssize_t read_iterator(struct file *file, void __user *buf, size_t len, loff_t *pos)
 {
@@ -85,7 +85,7 @@ static noinline ssize_t read_iterator(struct file *file, void __user *buf, size_
 /*
  * through_iterator() for a write, out of line for the same reason.
  *
- * Context: Process context. May sleep. The caller holds the file.
+ * Context: Process context. May sleep. The caller keeps the file alive.
  */
 static noinline ssize_t write_iterator(struct file *file, void __user *buf, size_t len, loff_t *pos)
 {
@@ -96,7 +96,7 @@ static noinline ssize_t write_iterator(struct file *file, void __user *buf, size
  * Asks the security modules for permission, and for a read fanotify too, as
  * rw_verify_area() does. Returns 0 or a negative errno.
  *
- * Context: Process context. May sleep. The caller holds the file.
+ * Context: Process context. May sleep. The caller keeps the file alive.
  */
 static __always_inline int check_permission(int direction, struct file *file, loff_t *pos,
 					    size_t len)
@@ -110,7 +110,7 @@ static __always_inline int check_permission(int direction, struct file *file, lo
 /*
  * Calls the operation of @file that vfs_read() or vfs_write() would choose.
  *
- * Context: Process context. May sleep. The caller holds the file.
+ * Context: Process context. May sleep. The caller keeps the file alive.
  */
 static __always_inline ssize_t call_file(int direction, struct file *file, void __user *buf,
 					 size_t len, loff_t *pos)
@@ -126,7 +126,7 @@ static __always_inline ssize_t call_file(int direction, struct file *file, void 
  * Tells the watchers of @file about a call that returned @result, and adds it
  * to the task's I/O statistics.
  *
- * Context: Process context. May sleep. The caller holds the file.
+ * Context: Process context. May sleep. The caller keeps the file alive.
  */
 static __always_inline void account_io(int direction, struct file *file, ssize_t result)
 {

@@ -3,9 +3,9 @@
  * A reply: one segment, on a healthy IPv4 connection with nothing in flight.
  *
  * No rule of TCP's can hold such a segment back, so it goes straight into a
- * frame. Its copy for retransmission, and all that follows from sending it,
- * are TCP's own. This file is the end of net/ipv4/tcp_output.c, so that it can
- * call the functions that do that work.
+ * frame. Its copy for retransmission, and all that follows from sending it, are
+ * TCP's own. This file is included at the end of net/ipv4/tcp_output.c, so that
+ * it can call the functions that do that work.
  */
 #include "wire.h"
 
@@ -196,7 +196,8 @@ static bool transmit_reply(struct sock *sk, struct sk_buff *skb, void *data, str
  * length. Returns 0, having taken nothing, if the send needs tcp_sendmsg().
  *
  * Context: Process context. It never sleeps, even for a page fault, so in place
- * of lock_sock() it takes only the socket's spinlock, with softirqs off.
+ * of lock_sock() it takes the socket's spinlock, with softirqs off. Under that
+ * it takes the locks that transmit_reply() does.
  */
 int __ukl_send_reply(struct sock *sk, struct msghdr *msg)
 {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * A request: a pushed IPv4 segment for a connection that TCP knows.
+ * A request: an IPv4 segment with the PSH flag, for a connection that TCP
+ * knows.
  *
  * GRO, which merges received segments, would not keep such a segment, and the
  * connection remembers its route. So it goes from the driver straight to TCP,
@@ -28,8 +29,8 @@ static bool is_watched(struct net_device *dev)
 }
 
 /*
- * Whether @skb is one pushed TCP segment for this host, in a sound IPv4 packet
- * that has no options and is not a fragment.
+ * Whether @skb is one TCP segment with PSH set, for this host, in a sound IPv4
+ * packet that has no options and is not a fragment.
  *
  * Context: Any context. The caller owns @skb, whose data starts after the link
  * header.

@@ -18,7 +18,7 @@
 /*
  * Returns MSG_DONTWAIT if @sock's file is non-blocking, and otherwise 0.
  *
- * Context: Any context. The caller holds the file.
+ * Context: Any context. The caller keeps the file alive.
  */
 static __always_inline unsigned int __ukl_nonblock(struct socket *sock)
 {
@@ -29,8 +29,8 @@ static __always_inline unsigned int __ukl_nonblock(struct socket *sock)
  * Does the socket layer's part of a send: sets the flags of @msg, and asks the
  * security modules. Returns 0 or a negative errno.
  *
- * Context: Process context. The caller holds the file, but not the socket's
- * lock.
+ * Context: Process context. The caller keeps the file alive, and does not hold
+ * the socket's lock.
  */
 static __always_inline int __ukl_prepare_send(struct socket *sock, struct msghdr *msg,
 					      unsigned int flags)
@@ -44,8 +44,8 @@ static __always_inline int __ukl_prepare_send(struct socket *sock, struct msghdr
  * for receive flow steering, and asks the security modules. Returns 0 or a
  * negative errno.
  *
- * Context: Process context. The caller holds the file, but not the socket's
- * lock.
+ * Context: Process context. The caller keeps the file alive, and does not hold
+ * the socket's lock.
  */
 static __always_inline int __ukl_prepare_recv(struct socket *sock, struct msghdr *msg,
 					      unsigned int *flags)

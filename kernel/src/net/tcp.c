@@ -113,9 +113,9 @@ long __ukl_tcp_recvmsg(int fd, void *user_msg, unsigned int flags)
  * has a short answer. Everything else goes to vfs_poll(), as does the first
  * poll, which joins the wait queue.
  *
- * Context: Process context, in any task. The caller holds the file and the
- * epoll instance's mutex. Like tcp_poll(), it reads the socket without its
- * lock.
+ * Context: Process context, in any task. The caller keeps the file alive, and
+ * holds the epoll instance's mutex. May sleep in vfs_poll(). Like tcp_poll(),
+ * it reads the socket without its lock.
  */
 __poll_t __ukl_poll(struct file *file, struct poll_table_struct *table)
 {

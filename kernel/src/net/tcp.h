@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The direct way into TCP, for the shortcuts and for the calls that take them unasked. */
+/* The direct way into TCP, for the shortcuts in tcp.c and the system calls in io.c. */
 #ifndef _X86_UKL_TCP_H
 #define _X86_UKL_TCP_H
 
@@ -8,10 +8,10 @@
 
 /*
  * Returns the socket behind @file if it is plain TCP, and otherwise NULL. kTLS
- * and sockmap replace the protocol's operations, and must not be passed by.
- * @file may be NULL.
+ * and sockmap replace the protocol's operations, and must not be skipped. @file
+ * may be NULL.
  *
- * Context: Any context. The caller holds the file.
+ * Context: Any context. The caller keeps the file alive.
  */
 static __always_inline struct socket *plain_tcp(struct file *file)
 {
@@ -29,8 +29,8 @@ static __always_inline struct socket *plain_tcp(struct file *file)
  * one, and otherwise by tcp_sendmsg(). Returns the bytes sent, or a negative
  * errno.
  *
- * Context: Process context. May sleep. The caller holds the file. Takes and
- * releases the socket's lock.
+ * Context: Process context. May sleep. The caller keeps the file alive. Takes
+ * and releases the socket's lock.
  */
 static __always_inline int send_direct(struct socket *sock, struct msghdr *msg, unsigned int flags)
 {
@@ -51,8 +51,8 @@ static __always_inline int send_direct(struct socket *sock, struct msghdr *msg, 
  * request.c) if one is waiting, and otherwise by tcp_recvmsg(). Returns the
  * bytes received, or a negative errno.
  *
- * Context: Process context. May sleep. The caller holds the file. Takes and
- * releases the socket's lock.
+ * Context: Process context. May sleep. The caller keeps the file alive. Takes
+ * and releases the socket's lock.
  */
 static __always_inline int recv_direct(struct socket *sock, struct msghdr *msg, unsigned int flags)
 {
@@ -69,8 +69,8 @@ static __always_inline int recv_direct(struct socket *sock, struct msghdr *msg, 
 /*
  * send_direct() for one buffer of the application's.
  *
- * Context: Process context. May sleep. The caller holds the file. Takes and
- * releases the socket's lock.
+ * Context: Process context. May sleep. The caller keeps the file alive. Takes
+ * and releases the socket's lock.
  */
 static __always_inline int send_buffer(struct socket *sock, void __user *buf, size_t len,
 				       unsigned int flags)
@@ -83,8 +83,8 @@ static __always_inline int send_buffer(struct socket *sock, void __user *buf, si
 /*
  * recv_direct() for one buffer of the application's.
  *
- * Context: Process context. May sleep. The caller holds the file. Takes and
- * releases the socket's lock.
+ * Context: Process context. May sleep. The caller keeps the file alive. Takes
+ * and releases the socket's lock.
  */
 static __always_inline int recv_buffer(struct socket *sock, void __user *buf, size_t len,
 				       unsigned int flags)

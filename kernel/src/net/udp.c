@@ -9,7 +9,7 @@
  * through its protocol's operations, so it does not matter if something has
  * replaced those. @file may be NULL.
  *
- * Context: Any context. The caller holds the file.
+ * Context: Any context. The caller keeps the file alive.
  */
 static __always_inline struct socket *udp_socket(struct file *file)
 {

@@ -140,8 +140,9 @@ struct sk_buff *__ukl_open_frame(struct sock *sk, struct dst_entry *dst)
  * Adds the IP header and the checksums to an open @frame that has its TCP
  * segment, and gives it to the driver.
  *
- * Context: As __ukl_open_frame() left it. Releases the lock of the device's
- * queue.
+ * Context: The caller holds the socket's spinlock and the RCU read lock, with
+ * softirqs off. Releases the lock of the device's queue, which
+ * __ukl_open_frame() took.
  */
 void __ukl_send_frame(struct sock *sk, struct dst_entry *dst, struct sk_buff *frame)
 {

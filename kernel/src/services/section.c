@@ -6,7 +6,7 @@
  *
  * In a section, the scheduler leaves a runnable thread on its CPU, and the
  * thread's real signal mask holds its signals. Each section has a budget of
- * time, and a timer ends both when that is spent.
+ * time, and a timer ends the section when that is spent.
  */
 #include <linux/hashtable.h>
 #include <linux/hrtimer.h>
@@ -115,8 +115,9 @@ static void close_section(struct section *section)
 /*
  * Closes a section that has outlasted its budget.
  *
- * Context: Task work, in the section's own thread, as it leaves the kernel or
- * exits.
+ * Context: Process context, in the section's own thread, from task_work_run().
+ * That is usually as the thread leaves the kernel or exits, but ptrace stops
+ * and io_uring run it too. Takes the locks that close_section() does.
  */
 static void close_overrun(struct callback_head *work)
 {
@@ -169,8 +170,8 @@ static struct section *new_section(void)
  * Begins a section of at most @budget_ns. Returns its token, 0 if the thread is
  * in a section already, or a negative errno.
  *
- * Context: Process context. May sleep on a thread's first call. Takes and
- * releases the thread's siglock.
+ * Context: Process context. May sleep on a thread's first call. Takes the locks
+ * that new_section() and close_section() do.
  */
 long __ukl_section_begin(unsigned long budget_ns)
 {
