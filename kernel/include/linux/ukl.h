@@ -42,6 +42,25 @@ static __always_inline bool __ukl_keeps_cpu(struct task_struct *task)
 /* The thread batches its sends. Linux does not use this bit of thread_info::status. */
 #define UKL_TS_BATCHING	0x100
 
+#else /* Each hook does nothing, or what stock Linux does. */
+
+static inline int __ukl_exec_check(struct linux_binprm *bprm) { return 0; }
+static inline void __ukl_exec(struct linux_binprm *bprm) { }
+static inline unsigned long __ukl_hwcap2(unsigned long hwcap2) { return hwcap2; }
+static inline bool __ukl_noexec(const struct file *file) { return false; }
+static inline bool __ukl_keeps_cpu(struct task_struct *task) { return false; }
+
+static inline bool __ukl_denies_tracer(struct task_struct *task, struct task_struct *tracer)
+{
+	return false;
+}
+
+#endif /* CONFIG_UKL */
+
+/* Drivers and GRO can be built without TCP, and the code behind these hooks cannot. */
+#if defined(CONFIG_UKL) && defined(CONFIG_INET)
+
+__poll_t __ukl_poll(struct file *file, struct poll_table_struct *table);
 bool __ukl_hold_packet(struct netdev_queue *txq, struct virtqueue *queue);
 bool __ukl_take_request(struct napi_struct *napi, struct sk_buff *skb);
 
@@ -59,11 +78,7 @@ static __always_inline bool __ukl_defers_kick(struct netdev_queue *txq, struct v
 
 #else /* Each hook does nothing, or what stock Linux does. */
 
-static inline int __ukl_exec_check(struct linux_binprm *bprm) { return 0; }
-static inline void __ukl_exec(struct linux_binprm *bprm) { }
-static inline unsigned long __ukl_hwcap2(unsigned long hwcap2) { return hwcap2; }
-static inline bool __ukl_noexec(const struct file *file) { return false; }
-static inline bool __ukl_keeps_cpu(struct task_struct *task) { return false; }
+#define __ukl_poll(file, table)	vfs_poll(file, table)
 
 static inline bool __ukl_defers_kick(struct netdev_queue *txq, struct virtqueue *queue)
 {
@@ -75,17 +90,6 @@ static inline bool __ukl_take_request(struct napi_struct *napi, struct sk_buff *
 	return false;
 }
 
-static inline bool __ukl_denies_tracer(struct task_struct *task, struct task_struct *tracer)
-{
-	return false;
-}
-
-#endif /* CONFIG_UKL */
-
-#if defined(CONFIG_UKL) && defined(CONFIG_INET)
-__poll_t __ukl_poll(struct file *file, struct poll_table_struct *table);
-#else
-#define __ukl_poll(file, table)	vfs_poll(file, table)
-#endif
+#endif /* CONFIG_UKL && CONFIG_INET */
 
 #endif /* _LINUX_UKL_H */
