@@ -43,9 +43,9 @@ void __ukl_release_on_switch(void);
 long __ukl_unknown_syscall(struct pt_regs *regs);
 
 /*
- * Tells the entry code on @cpu whether @next is a ring-0 task, and has the
- * notification for any batch of packets sent. It runs before the segment state
- * of @next is loaded.
+ * Tells the entry code on @cpu whether @next is a ring-0 task. If the outgoing
+ * task leaves a batch of packets behind, this sees to it that the device is
+ * notified. It runs before the segment state of @next is loaded.
  *
  * Context: IRQs off. From __switch_to(), with the run queue locked, or from
  * exec.

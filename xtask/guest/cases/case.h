@@ -45,7 +45,7 @@ struct test_case {
 #define FAILS_WITH(call, error) CHECK((long)(call) == -1 && errno == (error))
 
 /* A ring-3 program; see runner.c. */
-#define NEIGHBOUR "/runner"
+#define ORDINARY_PROGRAM "/runner"
 #define SELF "/proc/self/exe"
 #define PAGE 4096
 #define MILLISECOND 1000000L

@@ -58,9 +58,9 @@ static void touch_fresh_pages(void)
 	_exit(ring() + 5);
 }
 
-static void exec_neighbour(void)
+static void exec_ordinary_program(void)
 {
-	execl(NEIGHBOUR, NEIGHBOUR, "--ring", NULL);
+	execl(ORDINARY_PROGRAM, ORDINARY_PROGRAM, "--ring", NULL);
 }
 
 static void *make_processes(void *unused)
@@ -68,7 +68,7 @@ static void *make_processes(void *unused)
 	long rounds = 0;
 
 	for (; !stop; rounds++)
-		CHECK(in_child(touch_fresh_pages) == 5 && in_child(exec_neighbour) == 3);
+		CHECK(in_child(touch_fresh_pages) == 5 && in_child(exec_ordinary_program) == 3);
 	return (void *)rounds;
 }
 
@@ -95,13 +95,13 @@ static void *make_threads(void *unused)
 
 static void be_busy(void)
 {
-	execl(NEIGHBOUR, NEIGHBOUR, "--busy", NULL);
+	execl(ORDINARY_PROGRAM, ORDINARY_PROGRAM, "--busy", NULL);
 }
 
 /* Threads, forks, signals and sockets, beside busy processes, under NMIs whose handler faults. */
 HELPER(load)
 {
-	pid_t neighbours[] = { start_child(be_busy), start_child(be_busy) };
+	pid_t busy_processes[] = { start_child(be_busy), start_child(be_busy) };
 	const char *names[] = { "IPv4 exchanges", "IPv6 exchanges", "forks and execs", "threads" };
 	long end = now() + atol(getenv("UKL_TEST_SECONDS")) * 1000 * MILLISECOND;
 	pthread_t workers[4];
@@ -127,7 +127,7 @@ HELPER(load)
 		CHECK(rounds > 0);
 	}
 	for (int i = 0; i < 2; i++)
-		CHECK(!kill(neighbours[i], SIGTERM) && wait_for(neighbours[i]) == -SIGTERM);
+		CHECK(!kill(busy_processes[i], SIGTERM) && wait_for(busy_processes[i]) == -SIGTERM);
 	printf("%ld signals, %ld NMIs (%ld on the entry stack)\n", signals,
 	       UKL_KERNEL_CALL(probe_count_nmis, 0), UKL_KERNEL_CALL(probe_count_nmis, 1));
 	printf("tainted %ld\n", proc_number("/proc/sys/kernel/tainted", ""));

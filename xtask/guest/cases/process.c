@@ -44,19 +44,19 @@ static int spawn(const char *path, const char *argument)
 
 CASE(posix_spawn_of_another_file_is_in_ring3)
 {
-	CHECK(spawn(NEIGHBOUR, "--ring") == 3);
+	CHECK(spawn(ORDINARY_PROGRAM, "--ring") == 3);
 	CHECK(spawn("/missing", "") == 100 + ENOENT);
 }
 
-static void *exec_neighbour(void *unused)
+static void *exec_ordinary_program(void *unused)
 {
-	execl(NEIGHBOUR, NEIGHBOUR, "--ring", NULL);
+	execl(ORDINARY_PROGRAM, ORDINARY_PROGRAM, "--ring", NULL);
 	return NULL;
 }
 
 static void exec_from_a_thread(void)
 {
-	join(start_thread(exec_neighbour, NULL));
+	join(start_thread(exec_ordinary_program, NULL));
 }
 
 CASE(exec_from_a_second_thread_is_in_ring3)

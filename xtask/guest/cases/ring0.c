@@ -73,7 +73,7 @@ RING0_CASE(the_executable_cannot_be_changed)
 	FAILS_WITH(truncate(path, 0), EPERM);
 	FAILS_WITH(unlink(path), EPERM);
 	FAILS_WITH(chmod(path, 04777), EPERM);
-	FAILS_WITH(rename(NEIGHBOUR, path), EPERM);
+	FAILS_WITH(rename(ORDINARY_PROGRAM, path), EPERM);
 }
 
 /* Runs as a ring-3 copy, with every capability of root but CAP_SYS_MODULE. */
@@ -126,7 +126,7 @@ static void exec_copy(const char *helper)
 	CHECK(!fexecve(copy, argv, env));
 }
 
-static void become_neighbour(void)
+static void become_ordinary_process(void)
 {
 	CHECK(!prctl(PR_CAPBSET_DROP, CAP_SYS_MODULE));
 	exec_copy("try_to_take_over_the_parent");
@@ -137,9 +137,9 @@ static void become_tracer(void)
 	exec_copy("trace_a_privileged_exec");
 }
 
-RING0_CASE(a_neighbour_without_cap_sys_module_cannot_start_trace_or_write_to_it)
+RING0_CASE(a_process_without_cap_sys_module_cannot_start_trace_or_write_to_it)
 {
-	CHECK(in_child(become_neighbour) == 0);
+	CHECK(in_child(become_ordinary_process) == 0);
 	CHECK(in_child(become_tracer) == 0);
 }
 
