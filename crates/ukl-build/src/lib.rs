@@ -29,7 +29,7 @@ pub use contents::Contents;
 pub use guest::cargo;
 pub use libc::Libc;
 pub use program::Program;
-pub use ukl_bundle::{Bundle, Launch, Sites};
+use ukl_bundle::Bundle;
 use ukl_host::{Cache, Key, tools};
 use ukl_manifest::{Mode, Origin};
 

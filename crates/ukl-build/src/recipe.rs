@@ -26,6 +26,9 @@ pub struct Recipe {
     assets: &'static [&'static str],
 }
 
+/// What any stage's own code relies on: how files are copied, and what a command's environment is.
+const SHARED_CODE: [&str; 2] = ["ukl-host/files.rs", "ukl-host/process.rs"];
+
 /// The versions of the libraries.
 const LOCK_FILE: &str = "Cargo.lock";
 
@@ -89,6 +92,7 @@ pub const IMAGE: Recipe = Recipe {
         "ukl-bundle",
         "ukl-elf",
         "ukl-image",
+        "ukl-manifest",
     ],
     assets: &[LOCK_FILE],
 };
@@ -104,7 +108,7 @@ pub const REWRITTEN: Recipe = Recipe {
 
 pub const BUNDLE: Recipe = Recipe {
     kind: "bundle",
-    code: &["ukl-build/bundle.rs", "ukl-build/program.rs", "ukl-bundle", "ukl-elf"],
+    code: &["ukl-build/bundle.rs", "ukl-build/program.rs", "ukl-bundle", "ukl-elf", "ukl-manifest"],
     assets: &[LOCK_FILE, BINDINGS],
 };
 
@@ -140,7 +144,8 @@ impl Recipe {
     }
 
     fn covers(&self, path: &Path) -> bool {
-        self.code.iter().any(|named| path.starts_with(named))
+        let shared: &[&str] = if self.code.is_empty() { &[] } else { &SHARED_CODE };
+        self.code.iter().chain(shared).any(|named| path.starts_with(named))
     }
 }
 
@@ -158,7 +163,9 @@ fn source_files() -> Vec<SourceFile> {
         ("ukl-build", &OWN_SOURCES),
         ("ukl-bundle", &ukl_bundle::SOURCES),
         ("ukl-elf", &ukl_elf::SOURCES),
+        ("ukl-host", &ukl_host::SOURCES),
         ("ukl-image", &ukl_image::SOURCES),
+        ("ukl-manifest", &ukl_manifest::SOURCES),
     ];
 
     let mut files = Vec::new();
@@ -232,11 +239,21 @@ mod tests {
     fn every_name_in_a_recipe_exists() {
         let files = source_files();
         for recipe in ALL {
-            for named in recipe.code {
+            for named in recipe.code.iter().chain(&SHARED_CODE) {
                 assert!(files.iter().any(|file| file.path.starts_with(named)), "{named}");
             }
             for prefix in recipe.assets {
                 assert!(assets::under(prefix).next().is_some(), "{prefix}");
+            }
+        }
+    }
+
+    #[test]
+    fn whatever_rewrites_or_embeds_an_executable_depends_on_all_of_ukl_elf() {
+        for recipe in [LINKED, REWRITTEN, BUNDLE] {
+            for file in ["ukl-elf/scan.rs", "ukl-elf/sites/mod.rs", "ukl-elf/embed.rs"] {
+                assert!(source_files().iter().any(|source| source.path == *file), "{file}");
+                assert!(recipe.covers(file.as_ref()), "{} lacks {file}", recipe.kind);
             }
         }
     }

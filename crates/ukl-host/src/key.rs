@@ -7,7 +7,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use include_dir::Dir;
 use sha2::{Digest, Sha256};
 
 use crate::files;
@@ -27,17 +26,6 @@ impl Key {
     /// Adds a path's name, not what it holds.
     pub fn with_name(self, path: &Path) -> Self {
         self.with(path.as_os_str().as_bytes())
-    }
-
-    /// Adds every file of a folder that the tool carries, such as a crate's own source.
-    pub fn with_sources(mut self, folder: &Dir) -> Self {
-        for file in folder.files() {
-            self = self.with_name(file.path()).with(file.contents());
-        }
-        for subfolder in folder.dirs() {
-            self = self.with_sources(subfolder);
-        }
-        self
     }
 
     /// Adds the names, permissions and contents of a file or of everything in a folder.

@@ -13,3 +13,6 @@ pub use cache::Cache;
 pub use key::{Key, sha256_of_file};
 pub use process::Job;
 pub use progress::{Event, Progress, Silent};
+
+/// This crate's own source, for the cache key of whatever it helps to make.
+pub static SOURCES: include_dir::Dir = include_dir::include_dir!("$CARGO_MANIFEST_DIR/src");

@@ -1,18 +1,12 @@
 //! A program of the host's, with the libraries that it needs in a guest.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use ukl_elf::scan;
 use ukl_host::{files, tools};
 
 use crate::libraries::{FileCopy, Host, Resolver};
-
-impl From<FileCopy> for (PathBuf, PathBuf) {
-    fn from(file: FileCopy) -> Self {
-        (file.host, file.guest)
-    }
-}
 
 /// A program's loader and libraries, and last the program. One that is named without a path goes
 /// to `/usr/bin`.

@@ -16,6 +16,9 @@ use serde::de::DeserializeOwned;
 pub use source::{Origin, Source};
 pub use values::{Feature, GuestPath, KernelOption, KernelProfile, Mode, Publish, Size};
 
+/// This crate's own source, for the cache key of whatever it helps to make.
+pub static SOURCES: include_dir::Dir = include_dir::include_dir!("$CARGO_MANIFEST_DIR/src");
+
 /// The manifest's file name.
 pub const FILE_NAME: &str = "ukl.toml";
 

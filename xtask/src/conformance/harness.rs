@@ -11,8 +11,8 @@ use cargo_ukl::Ui;
 use tempfile::NamedTempFile;
 use ukl_build::{Builder, Contents};
 use ukl_bundle::Bundle;
-use ukl_host::Key;
 use ukl_host::process::isolated;
+use ukl_host::{Key, tools};
 use ukl_image::FileCopy;
 use ukl_manifest::{Mode, Size};
 
@@ -120,7 +120,8 @@ impl Harness<'_> {
     pub fn compile(&self, name: &str, more_flags: &[&str]) -> Result<PathBuf> {
         let source = checkout("xtask/guest").join(name);
         let flags = [&["-O2", "-Wall", "-Wextra", "-Werror"], more_flags].concat();
-        let key = Key::default().with(flags.join(" ")).with_content(&source)?;
+        let key = Key::default().with(tools::version("gcc")?).with(flags.join(" "));
+        let key = key.with_content(&source)?;
         let title = format!("Compiling {name}");
         let entry = self.builder.cache().entry("helper", key, &title, |job, out| {
             job.run(isolated("gcc").args(flags).arg(&source).arg("-o").arg(out.join("built")))

@@ -2,6 +2,7 @@
 
 mod cases;
 mod harness;
+mod outside;
 mod redis;
 mod setting;
 mod suites;

@@ -4,18 +4,15 @@ use std::path::PathBuf;
 use std::slice;
 
 use anyhow::{Result, ensure};
-use ukl_build::sources::Fetched;
 use ukl_build::{Contents, Libc, Program};
-use ukl_host::cache::Scratch;
-use ukl_host::process::{isolated, make_jobs};
-use ukl_host::{files, interrupt};
+use ukl_host::files;
 use ukl_image::FileCopy;
 use ukl_manifest::{Kernel, Mode, Size};
 
 use super::harness::{Batch, Harness, Test, Verdict, Verdicts};
+use super::outside::Suite;
 use super::setting::{Form, Setting, against_linux};
 use super::tally::{Mismatch, Tally};
-use crate::checkout;
 use crate::parallel::{host_cpus, in_parallel};
 
 /// The programs in one image.
@@ -41,17 +38,6 @@ const INHERENT: [&str; 7] = [
 /// A test of many minutes under emulation, and the arguments that make it short.
 const LONG_TEST: &str = "rseq.param_test";
 const SHORTENING_ARGS: [&str; 4] = ["-t", "4", "-r", "500"];
-
-/// Another project's tests, and how to build them.
-struct Suite {
-    /// guest/NAME.mk builds it.
-    name: &'static str,
-    source: Fetched,
-    /// Where make runs, within the source.
-    folder: &'static str,
-    /// The sample has one test in this many.
-    sample_stride: u8,
-}
 
 impl Harness<'_> {
     pub fn glibc(&self, tally: &mut Tally) -> Result<()> {
@@ -120,7 +106,7 @@ impl Harness<'_> {
 
     /// The tests that the filter and the sample leave.
     fn chosen_programs(&self, suite: &Suite) -> Result<Vec<Program>> {
-        let folder = self.build(suite)?;
+        let folder = suite.build(&self.builder, self.sample)?;
         let mut programs = Vec::new();
         for file in files::list(&folder)? {
             let name = file.to_string_lossy().into_owned();
@@ -130,40 +116,6 @@ impl Harness<'_> {
             }
         }
         Ok(programs)
-    }
-
-    /// The cache entry with the suite's executables.
-    fn build(&self, suite: &Suite) -> Result<PathBuf> {
-        let makefile = checkout(&format!("xtask/guest/{}.mk", suite.name));
-        let ring_check = checkout("xtask/guest/ring.c");
-        let stride = if self.sample { suite.sample_stride } else { 1 };
-        let toolchain = self.builder.toolchain()?;
-        let key = toolchain.key.clone().with(&suite.source.id).with([stride]);
-        let key = key.with_content(&makefile)?.with_content(&ring_check)?;
-
-        let title = format!("Building the {} suite", suite.name);
-        self.builder.cache().entry("suite", key, &title, |job, out| {
-            let work = Scratch::new(out.join("work"))?;
-            let tree = work.path().join("source");
-            suite.source.unpack(job, &tree)?;
-            // The checkout's path may have characters that make cannot take.
-            let ring_check_copy = work.path().join("ring.c");
-            files::copy(&ring_check, &ring_check_copy)?;
-
-            let mut make = isolated("make");
-            make.args(["-ks", &make_jobs(), &format!("EVERY={stride}"), "-f"]).arg(&makefile);
-            make.arg(format!("CC={}", toolchain.cc().display()));
-            make.arg(format!("OUT={}", out.display()));
-            make.arg(format!("RING={}", ring_check_copy.display()));
-            // Some tests never build, so make always fails. The count below shows how many did.
-            let _ = job.run(make.current_dir(tree.join(suite.folder)));
-            interrupt::check()?;
-
-            drop(work);
-            let log = job.log_path().display();
-            ensure!(files::list(out)?.len() >= 10, "too few tests built; the log is {log}");
-            Ok(())
-        })
     }
 
     /// Fills the cache with every program's link, on all the host's CPUs.

@@ -44,9 +44,8 @@ pub fn patches(root: &Path) -> Result<Vec<PathBuf>> {
     Ok(files::list(&dir)?.into_iter().map(|name| dir.join(name)).collect())
 }
 
-/// Adds all that decides what [`prepare`] changes in the source, which includes this file.
+/// Adds the files that [`prepare`] puts into the source.
 pub fn add_changes(mut key: Key, app_sources: &[PathBuf]) -> Result<Key> {
-    key = key.with(include_str!("tree.rs"));
     for source in app_sources {
         let name = source.file_name().unwrap_or_default();
         key = key.with(name.as_encoded_bytes()).with(files::read(source)?);
