@@ -40,6 +40,9 @@ pub struct Needs {
     pub libraries: Vec<String>,
     /// Folders to look in first.
     pub folders: Vec<String>,
+    /// Whether those are `DT_RUNPATH`, which glibc applies to this file's own libraries only. The
+    /// older `DT_RPATH` applies to their libraries too.
+    pub is_runpath: bool,
 }
 
 /// What an x86-64 executable or shared library needs.
@@ -48,10 +51,12 @@ pub fn needs(data: &[u8]) -> Result<Needs> {
         return Err(Error::Unsuitable("it is neither an executable nor a library".to_owned()));
     }
     let file = goblin::elf::Elf::parse(data)?;
-    let lists = if file.runpaths.is_empty() { &file.rpaths } else { &file.runpaths };
+    let is_runpath = !file.runpaths.is_empty();
+    let lists = if is_runpath { &file.runpaths } else { &file.rpaths };
     Ok(Needs {
         libraries: file.libraries.iter().map(ToString::to_string).collect(),
         folders: lists.iter().flat_map(|list| list.split(':')).map(Into::into).collect(),
+        is_runpath,
     })
 }
 

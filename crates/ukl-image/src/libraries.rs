@@ -1,12 +1,12 @@
 //! Finding a dynamic executable's loader and libraries as the loader would, without running it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use ukl_elf::scan::{self, Linkage};
+use anyhow::{Context, Result};
+use ukl_elf::scan::{self, Linkage, Needs};
 
 use crate::Tree;
 
@@ -19,6 +19,12 @@ const DEFAULT_FOLDERS: [&str; 6] = [
     "/lib",
     "/usr/lib",
 ];
+
+/// Where musl's loader looks besides.
+const MUSL_FOLDER: &str = "/usr/local/lib";
+
+/// The library that unwinds stacks for glibc.
+const UNWINDER: &str = "libgcc_s.so.1";
 
 /// Where a library goes if only the loader's configuration leads to it, as a guest has none.
 const FALLBACK_FOLDER: &str = "/usr/lib";
@@ -88,16 +94,27 @@ pub fn is_library(path: &Path) -> bool {
 /// The libraries found so far, and where to look for more.
 pub struct Resolver<'r> {
     root: &'r dyn Root,
-    /// The folders that the files so far ask for, in `DT_RPATH` or `DT_RUNPATH`, the latest first.
-    run_paths: Vec<FileCopy>,
     /// Folders to try before the loader's own, as `LD_LIBRARY_PATH` names them.
-    pub first: Vec<PathBuf>,
-    /// Folders that only the loader's configuration names.
-    configured: Vec<PathBuf>,
+    pub library_path: Vec<PathBuf>,
+    /// The folders of the loader's configuration, and then its default ones.
+    system_folders: Vec<FileCopy>,
+    /// The folders that any file so far has asked for. They are the last resort, for a library
+    /// that is loaded by name, from we do not know where.
+    requested_folders: Vec<FileCopy>,
+    /// musl's loader passes `DT_RUNPATH` on to a file's libraries, as glibc's does only `DT_RPATH`.
+    is_musl: bool,
     /// The names that need no search, because a file so far answers to them.
     names: BTreeSet<String>,
     /// Each file's path in the root, by its path in the guest.
     found: BTreeMap<PathBuf, PathBuf>,
+}
+
+/// A file whose own libraries have not been looked for yet.
+struct Pending {
+    file: FileCopy,
+    needs: Needs,
+    /// The folders that the files which led to it pass on.
+    inherited: Vec<FileCopy>,
 }
 
 impl<'r> Resolver<'r> {
@@ -105,9 +122,10 @@ impl<'r> Resolver<'r> {
     pub fn new(root: &'r dyn Root) -> Self {
         Self {
             root,
-            run_paths: Vec::new(),
-            first: Vec::new(),
-            configured: configured_folders(root),
+            library_path: Vec::new(),
+            system_folders: system_folders(root),
+            requested_folders: Vec::new(),
+            is_musl: false,
             names: BTreeSet::new(),
             found: BTreeMap::new(),
         }
@@ -122,7 +140,9 @@ impl<'r> Resolver<'r> {
     pub fn add(&mut self, path: &Path) -> Result<()> {
         let data =
             self.root.read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        self.add_library(&FileCopy::in_place(path), &data)
+        let library = FileCopy::in_place(path);
+        self.record(&library);
+        self.add_libraries_of(&library, &data)
     }
 
     /// Adds the loader and the libraries of the executable at `path`.
@@ -137,87 +157,112 @@ impl<'r> Resolver<'r> {
             let missing = || format!("{} needs the loader {loader}", executable.host.display());
             self.add(loader.as_ref()).with_context(missing)?;
             // musl's loader is its C library too.
-            if loader.contains("ld-musl") {
+            self.is_musl = loader.contains("ld-musl");
+            if self.is_musl {
                 self.names.extend(["libc.so", "libc.musl-x86_64.so.1"].map(Into::into));
             }
         }
         self.add_libraries_of(executable, data)?;
         // glibc loads this by name, to unwind a thread that ends early. A root may lack it.
-        if self.names.contains("libc.so.6") {
-            self.search("libgcc_s.so.1")?;
+        if self.names.contains("libc.so.6")
+            && !self.names.contains(UNWINDER)
+            && let Some((unwinder, _)) = self.search(UNWINDER, &self.search_order(&[], &[]))
+        {
+            self.record(&unwinder);
         }
         Ok(())
     }
 
-    fn add_library(&mut self, library: &FileCopy, data: &[u8]) -> Result<()> {
+    /// Goes breadth first, as the loader does. The first file to be found for a name then serves
+    /// all that need that name.
+    fn add_libraries_of(&mut self, file: &FileCopy, data: &[u8]) -> Result<()> {
+        let needs =
+            scan::needs(data).with_context(|| format!("cannot use {}", file.host.display()))?;
+        let mut queue =
+            VecDeque::from([Pending { file: file.clone(), needs, inherited: Vec::new() }]);
+        while let Some(Pending { file, needs, inherited }) = queue.pop_front() {
+            let own = requested_folders(&file, &needs);
+            self.requested_folders.extend(own.iter().cloned());
+            let (order, passed_on) = if needs.is_runpath && !self.is_musl {
+                (self.search_order(&[], &own), inherited)
+            } else {
+                let chain = [own, inherited].concat();
+                (self.search_order(&chain, &[]), chain)
+            };
+
+            for name in &needs.libraries {
+                if self.names.contains(name) {
+                    continue;
+                }
+                let missing = || {
+                    format!("{} needs the library {name}, which is missing", file.host.display())
+                };
+                let (library, its_needs) = self.search(name, &order).with_context(missing)?;
+                self.names.insert(name.clone());
+                self.record(&library);
+                queue.push_back(Pending {
+                    file: library,
+                    needs: its_needs,
+                    inherited: passed_on.clone(),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, library: &FileCopy) {
         if let Some(name) = library.host.file_name() {
             self.names.insert(name.to_string_lossy().into_owned());
         }
-        let earlier = self.found.insert(without_parent_parts(&library.guest), library.host.clone());
-        if earlier.is_none() {
-            self.add_libraries_of(library, data)?;
-        }
-        Ok(())
+        self.found.insert(without_parent_parts(&library.guest), library.host.clone());
     }
 
-    fn add_libraries_of(&mut self, file: &FileCopy, data: &[u8]) -> Result<()> {
-        let shown = file.host.display();
-        let needs = scan::needs(data).with_context(|| format!("cannot use {shown}"))?;
-        let run_paths = needs.folders.iter().map(|folder| FileCopy {
-            host: expand_origin(folder, &file.host),
-            guest: expand_origin(folder, &file.guest),
-        });
-        self.run_paths.splice(..0, run_paths.filter(|folder| folder.host.is_absolute()));
-
-        for name in needs.libraries {
-            ensure!(self.search(&name)?, "{shown} needs the library {name}, which is missing");
-        }
-        Ok(())
-    }
-
-    /// Adds the library `name` unless it is there already, and says whether there is one.
-    fn search(&mut self, name: &str) -> Result<bool> {
-        if self.names.contains(name) {
-            return Ok(true);
-        }
-        for folder in self.search_order() {
+    /// The first library called `name` in `folders`, and what it needs.
+    fn search(&self, name: &str, folders: &[FileCopy]) -> Option<(FileCopy, Needs)> {
+        folders.iter().find_map(|folder| {
             let library = folder.join(name);
             // The loader passes over a file that is for another machine.
-            if let Some(data) = self.root.read(&library.host)
-                && scan::needs(&data).is_ok()
-            {
-                self.add_library(&library, &data)?;
-                return Ok(true);
-            }
-        }
-        Ok(false)
+            let needs = scan::needs(&self.root.read(&library.host)?).ok()?;
+            Some((library, needs))
+        })
     }
 
-    fn search_order(&self) -> Vec<FileCopy> {
-        let mut folders = self.run_paths.clone();
-        folders.extend(self.first.iter().map(|folder| FileCopy::in_place(folder)));
-        folders.extend(DEFAULT_FOLDERS.map(|folder| FileCopy::in_place(folder.as_ref())));
-        for folder in &self.configured {
-            folders.push(FileCopy { host: folder.clone(), guest: FALLBACK_FOLDER.into() });
-        }
-        folders
+    fn search_order(&self, rpath: &[FileCopy], runpath: &[FileCopy]) -> Vec<FileCopy> {
+        let library_path: Vec<_> =
+            self.library_path.iter().map(|folder| FileCopy::in_place(folder)).collect();
+        [rpath, &library_path, runpath, &self.system_folders, &self.requested_folders].concat()
     }
 }
 
-/// The folders that the configuration of glibc's loader or musl's names in `root`.
-fn configured_folders(root: &dyn Root) -> Vec<PathBuf> {
+/// The absolute folders in which `file` asks for its libraries to be looked for.
+fn requested_folders(file: &FileCopy, needs: &Needs) -> Vec<FileCopy> {
+    let folders = needs.folders.iter().map(|folder| FileCopy {
+        host: expand_origin(folder, &file.host),
+        guest: expand_origin(folder, &file.guest),
+    });
+    folders.filter(|folder| folder.host.is_absolute()).collect()
+}
+
+/// The folders that the configuration of glibc's loader or musl's names in `root`, and then those
+/// that they search without any.
+fn system_folders(root: &dyn Root) -> Vec<FileCopy> {
     let mut lists = root.list("/etc/ld.so.conf.d".as_ref());
     lists.extend(["/etc/ld.so.conf", "/etc/ld-musl-x86_64.path"].map(Into::into));
 
-    let mut folders = vec![PathBuf::from("/usr/local/lib")];
+    let mut names = Vec::new();
     for data in lists.iter().filter_map(|list| root.read(list)) {
-        for item in String::from_utf8_lossy(&data).split([':', '\n']) {
-            if item.starts_with('/') {
-                folders.push(item.trim().into());
-            }
-        }
+        let text = String::from_utf8_lossy(&data);
+        let folders = text.split([':', '\n']).filter(|item| item.starts_with('/'));
+        names.extend(folders.map(|folder| folder.trim().to_owned()));
     }
-    folders
+    names.extend(DEFAULT_FOLDERS.map(String::from));
+    names.push(MUSL_FOLDER.into());
+
+    let place = |name: String| {
+        let guest = if DEFAULT_FOLDERS.contains(&name.as_str()) { &name } else { FALLBACK_FOLDER };
+        FileCopy { guest: guest.into(), host: name.into() }
+    };
+    names.into_iter().map(place).collect()
 }
 
 /// `folder`, with `$ORIGIN` standing for the folder that `file` is in.

@@ -16,11 +16,16 @@ pub fn program_files(name: &str) -> Result<Vec<FileCopy>> {
     let data = files::read(&host)?;
 
     let mut resolver = Resolver::new(&Host);
-    // A script has no libraries.
-    if scan::executable(&data).is_ok() {
-        // On the host, the loader looks for libraries from where the program's links lead.
-        let real = FileCopy { host: host.canonicalize()?, guest: guest.clone() };
-        resolver.add_needs_of_copy(&real, &data)?;
+    match scan::executable(&data) {
+        Ok(_) => {
+            // On the host, the loader looks for libraries from where the program's links lead.
+            let real = FileCopy { host: host.canonicalize()?, guest: guest.clone() };
+            resolver.add_needs_of_copy(&real, &data)?;
+        }
+        // A script has no libraries.
+        Err(ukl_elf::Error::NotElf) => {}
+        // This takes a shared library, and says what is wrong with any other file.
+        Err(_) => resolver.add(&host)?,
     }
     Ok(resolver.found().chain([FileCopy { host, guest }]).collect())
 }

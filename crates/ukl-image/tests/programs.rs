@@ -7,7 +7,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 use ukl_host::{files, tools};
-use ukl_image::{FileCopy, program_files};
+use ukl_image::libraries::Resolver;
+use ukl_image::{FileCopy, Node, Tree, program_files};
 
 /// Compiles `code` to `output`, in `folder`.
 fn gcc(folder: &Path, code: &str, output: &str, flags: &[&str]) -> PathBuf {
@@ -94,4 +95,51 @@ fn what_is_missing_is_named() {
 
     let error = program_files("no-such-program").unwrap_err().to_string();
     assert_eq!(error, "this host has no program `no-such-program`");
+}
+
+#[test]
+fn rpath_reaches_a_librarys_libraries_and_runpath_does_not() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    gcc(folder, "", "own/libm.so.6", &["-shared", "-nostdlib"]);
+    gcc(folder, "", "own/libmiddle.so", &["-shared", "-Wl,--no-as-needed", "-lm"]);
+
+    for (tags, uses_own) in [("-Wl,--disable-new-dtags", true), ("-Wl,--enable-new-dtags", false)] {
+        let flags = ["-Lown", "-Wl,--no-as-needed,-rpath,$ORIGIN/own", "-lmiddle", tags];
+        let program = gcc(folder, "int main(void) {}", "program", &flags);
+        let copies = files_of(&program).unwrap();
+        let libm = copies.iter().find(|copy| copy.host.ends_with("libm.so.6")).unwrap();
+        assert_eq!(libm.host.starts_with(folder), uses_own, "{tags}");
+        assert!(ldd(&program).contains(&libm.host), "{tags}");
+    }
+}
+
+#[test]
+fn the_loaders_configuration_comes_before_its_default_folders() {
+    let folder = tempfile::tempdir().unwrap();
+    let library = gcc(folder.path(), "", "libown.so", &["-shared", "-nostdlib"]);
+    let flags = ["-shared", "-nostdlib", "-L.", "-Wl,--no-as-needed", "-lown"];
+    let user = gcc(folder.path(), "", "libuser.so", &flags);
+
+    let mut root = Tree::default();
+    root.add(&user, "/libuser.so".as_ref()).unwrap();
+    root.add(&library, "/lib/libown.so".as_ref()).unwrap();
+    root.add(&library, "/opt/lib/libown.so".as_ref()).unwrap();
+    root.insert("/etc/ld.so.conf".as_ref(), Node::file(b"/opt/lib\n".into(), 0o644)).unwrap();
+
+    let mut resolver = Resolver::new(&root);
+    resolver.add("/libuser.so".as_ref()).unwrap();
+    let found = resolver.found().find(|copy| copy.host.ends_with("libown.so"));
+    let expected =
+        FileCopy { host: "/opt/lib/libown.so".into(), guest: "/usr/lib/libown.so".into() };
+    assert_eq!(found, Some(expected));
+}
+
+#[test]
+fn a_damaged_program_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let program = folder.path().join("program");
+    files::write_executable(&program, &fs::read("/bin/sh").unwrap()[..100]).unwrap();
+    let error = format!("{:#}", files_of(&program).unwrap_err());
+    assert!(error.contains("truncated or damaged"), "{error}");
 }

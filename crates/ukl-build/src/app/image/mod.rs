@@ -85,7 +85,7 @@ fn find_libraries(
         scan::executable(data).with_context(|| format!("cannot use {}", path.display()))?;
     let mut resolver = Resolver::new(tree);
     if let Some(folders) = settings.env.get("LD_LIBRARY_PATH") {
-        resolver.first.extend(env::split_paths(folders));
+        resolver.library_path.extend(env::split_paths(folders));
     }
     resolver.add_needs_of(path, data)?;
 
