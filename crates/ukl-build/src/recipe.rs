@@ -47,7 +47,7 @@ pub const CHECKOUT: Recipe =
     Recipe { kind: "assets", code: &["ukl-build/checkout.rs"], assets: &[""] };
 
 pub const DEBIAN_KERNEL: Recipe =
-    Recipe { kind: APT_PACKAGE.kind, code: &["ukl-build/kernel/debian.rs"], assets: &[] };
+    Recipe { kind: "debian-kernel", code: &["ukl-build/kernel/debian.rs"], assets: &[] };
 
 pub const KERNEL: Recipe = Recipe {
     kind: "kernel",
@@ -144,6 +144,7 @@ impl Recipe {
     }
 
     fn covers(&self, path: &Path) -> bool {
+        // A recipe with no code of its own keeps its key, whatever changes in the tool.
         let shared: &[&str] = if self.code.is_empty() { &[] } else { &SHARED_CODE };
         self.code.iter().chain(shared).any(|named| path.starts_with(named))
     }

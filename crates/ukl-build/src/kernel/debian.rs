@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use ukl_host::cache::Scratch;
 use ukl_host::process::command;
-use ukl_host::{Job, files};
+use ukl_host::{Job, Key, files};
 
 use crate::{Builder, recipe};
 
@@ -34,8 +35,14 @@ impl Builder<'_> {
     /// Debian 12's cloud kernel of the same `release` as ours.
     pub fn debian_kernel(&self, release: &str) -> Result<DebianKernel> {
         let package = format!("linux-image-{release}+deb12-cloud-amd64");
-        let entry =
-            self.binary_from_apt(&recipe::DEBIAN_KERNEL, &package, keep_kernel_and_drivers)?;
+        let deb = self.deb_from_apt(&package)?;
+        let inputs = Key::default().with_name(&deb);
+        let title = format!("Unpacking {package}");
+        let entry = recipe::DEBIAN_KERNEL.entry(self.cache, inputs, &title, |job, out| {
+            let unpacked = Scratch::new(out.join("deb"))?;
+            job.run(command("dpkg-deb").arg("-x").arg(&deb).arg(unpacked.path()))?;
+            keep_kernel_and_drivers(job, unpacked.path(), out)
+        })?;
         let modules = DRIVERS.iter().map(|name| entry.join(format!("{name}.ko")));
         let modules = modules.filter(|path| path.exists()).collect();
         Ok(DebianKernel { package, image: entry.join("vmlinuz"), modules })

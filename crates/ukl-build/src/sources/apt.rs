@@ -11,8 +11,7 @@ use ukl_host::{Job, Key, files, sha256_of_file, tools};
 
 use super::require_series;
 use super::unpack::{Fetched, Form};
-use crate::recipe::{self, Recipe};
-use crate::{Builder, memo};
+use crate::{Builder, memo, recipe};
 
 /// The kind of cache entry that holds a package. It pins the version until it is removed.
 pub const PINS: &str = recipe::APT_PACKAGE.kind;
@@ -20,8 +19,13 @@ pub const PINS: &str = recipe::APT_PACKAGE.kind;
 impl Builder<'_> {
     /// The tarball that the binary package `package` installs under /usr/src.
     pub(super) fn tarball_from_apt(&self, package: &str) -> Result<Fetched> {
-        let entry = self.binary_from_apt(&recipe::APT_PACKAGE, package, |_, unpacked, out| {
-            let tarball = find(&unpacked.join("usr/src"), ".tar.xz")?;
+        let entry = self.pin(package, |job, out, mut apt| {
+            let scratch = Scratch::new(out.join("deb"))?;
+            job.run(apt.args(["download", package]).current_dir(scratch.path()))?;
+            let deb = find(scratch.path(), ".deb")?;
+            job.run(command("dpkg-deb").arg("-x").arg(deb).arg(scratch.path()))?;
+
+            let tarball = find(&scratch.path().join("usr/src"), ".tar.xz")?;
             let id = Key::default().with(sha256_of_file(&tarball)?).finish();
             files::write(&out.join("id"), id)?;
             files::rename(&tarball, &out.join("tarball"))
@@ -32,26 +36,18 @@ impl Builder<'_> {
         })
     }
 
-    /// The entry that `keep` fills from the files of the binary package `package`.
-    pub(crate) fn binary_from_apt(
-        &self,
-        recipe: &Recipe,
-        package: &str,
-        keep: impl FnOnce(&Job, &Path, &Path) -> Result<()>,
-    ) -> Result<PathBuf> {
-        self.pin(recipe, package, |job, out, mut apt| {
-            let scratch = Scratch::new(out.join("deb"))?;
-            job.run(apt.args(["download", package]).current_dir(scratch.path()))?;
-            let deb = find(scratch.path(), ".deb")?;
-            job.run(command("dpkg-deb").arg("-x").arg(deb).arg(scratch.path()))?;
-            keep(job, scratch.path(), out)
-        })
+    /// The `.deb` file of the binary package `package`.
+    pub(crate) fn deb_from_apt(&self, package: &str) -> Result<PathBuf> {
+        let entry = self.pin(&format!("the package {package}"), |job, out, mut apt| {
+            job.run(apt.args(["download", package]).current_dir(out))
+        })?;
+        find(&entry, ".deb")
     }
 
     /// The source package `package`, with Debian's fixes.
     pub(super) fn package_from_apt(&self, package: &str, series: Option<&str>) -> Result<Fetched> {
         let what = format!("the source of {package}");
-        let entry = self.pin(&recipe::APT_PACKAGE, &what, |job, out, mut apt| {
+        let entry = self.pin(&what, |job, out, mut apt| {
             job.run(apt.args(["source", "--download-only", package]).current_dir(out))
         })?;
         let dsc = find(&entry, ".dsc")?;
@@ -66,12 +62,11 @@ impl Builder<'_> {
     /// The entry that `get` fills, with an `apt-get` whose package lists are up to date.
     fn pin(
         &self,
-        recipe: &Recipe,
         what: &str,
         get: impl FnOnce(&Job, &Path, Command) -> Result<()>,
     ) -> Result<PathBuf> {
         let title = format!("Fetching {what}");
-        recipe.entry(self.cache, Key::default().with(what), &title, |job, out| {
+        recipe::APT_PACKAGE.entry(self.cache, Key::default().with(what), &title, |job, out| {
             ensure!(tools::find("apt-get").is_some(), "this host has no apt");
             let (state, _lock) = self.cache.workspace("apt", &title)?;
             memo(&self.apt_updated, || {
