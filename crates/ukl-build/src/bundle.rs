@@ -125,6 +125,7 @@ impl Builder<'_> {
 
 /// Adds the guest's files to a bundle's key.
 fn add_contents(mut key: Key, contents: &Contents, linked: &[Linked]) -> Result<Key> {
+    // `linked` does not say which files are libraries, and the image's settings depend on that.
     key = key.with(contents.libraries.len().to_le_bytes());
     key = key.with_name(contents.layer.as_deref().unwrap_or(Path::new("")));
     for Linked { program, file, .. } in linked {
@@ -148,6 +149,7 @@ fn image_settings(contents: &Contents, mode: Mode) -> Option<Settings> {
     if contents.kernel.options.contains(&KernelOption::Ret) {
         options |= ukl_sys::UKL_OPTION_RET;
     }
+    // A dynamic application finds its libraries by path, which another process could redirect.
     if !contents.libraries.is_empty() {
         options |= ukl_sys::UKL_OPTION_SEALED;
     }

@@ -25,7 +25,7 @@ pub struct Contents {
     pub programs: Vec<Program>,
     /// Their loader and shared libraries.
     pub libraries: Vec<Program>,
-    /// The kernel.
+    /// The kernel. Its `keep` has gone into `features`, and is not read again.
     pub kernel: Kernel,
     /// A container image's other files, as a layer.
     pub layer: Option<PathBuf>,

@@ -37,8 +37,11 @@ impl Budget {
 
     pub(crate) fn spend(&mut self, bytes: u64) -> Result<()> {
         self.spent = self.spent.saturating_add(bytes);
-        ensure!(self.spent <= self.limit, "it is over the limit of {} MiB", self.limit >> 20);
-        Ok(())
+        if self.spent > self.limit { Err(self.exceeded()) } else { Ok(()) }
+    }
+
+    fn exceeded(&self) -> anyhow::Error {
+        anyhow::anyhow!("it is over the limit of {} MiB", self.limit >> 20)
     }
 }
 
@@ -70,7 +73,7 @@ impl Tree {
         let additions = self.read_layer(&mut plain, budget);
         // Such a layer looks truncated too, so its size is reported first.
         if plain.reader.limit() == 0 {
-            budget.spend(u64::MAX)?;
+            return Err(budget.exceeded());
         }
 
         for Addition { path, what } in additions? {

@@ -78,7 +78,8 @@ impl Boot {
     pub fn from_json(json: &[u8]) -> serde_json::Result<Self> {
         let mut boot: Self = serde_json::from_slice(json)?;
         let first_release: FirstRelease = serde_json::from_slice(json)?;
-        if first_release.transport.is_some() {
+        let is_from_later_release = first_release.transport.is_some();
+        if is_from_later_release {
             return Ok(boot);
         }
 

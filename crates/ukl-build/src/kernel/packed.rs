@@ -42,6 +42,7 @@ impl Builder<'_> {
 fn write_payload(job: &Job, vmlinux: &Path, payload: &Path) -> Result<()> {
     let end = ukl_elf::load_end(&files::read(vmlinux)?)?.next_multiple_of(LARGE_PAGE);
     let mut objcopy = isolated("objcopy");
+    // Of our own sections, only the application itself is needed to boot.
     objcopy.args(["-R", ".ukl.*", "-R", "!.ukl.image", "--redefine-sym=_end=_kernel_end"]);
     // objcopy reads a signed number.
     objcopy.arg(format!("--add-symbol=_end={}", (KERNEL_MAP + end) as i64));
