@@ -51,7 +51,7 @@ pub fn lost_fast_paths(ui: &Ui, bundle: &Bundle) -> Result<()> {
         ui.note(&format!(
             "warning: the fast paths between TCP and the network driver are off, because this \
              kernel has {}. They come from --kernel-profile tracing or a Kconfig fragment; see \
-             \"What turns the fast paths off\" in docs/shortcuts.md",
+             \"What turns the fast paths off\" in the manual",
             options.join(", ")
         ));
     }

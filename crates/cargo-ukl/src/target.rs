@@ -44,11 +44,11 @@ impl Target {
 
     /// The guest that `flags` ask for. From now on, a kernel that is built for it keeps what that
     /// guest needs.
-    pub fn plan(&mut self, flags: Flags) -> Result<Plan> {
+    pub fn adopt_plan(&mut self, flags: Flags) -> Result<Plan> {
         match &mut self.found {
             Found::App(app) => {
                 let plan = ukl_guest::resolve(flags, app.defaults())?;
-                app.needs = plan.features();
+                app.needs = plan.features_to_keep();
                 Ok(plan)
             }
             Found::Bundle(bundle) => ukl_guest::resolve(flags, bundle.defaults()),
@@ -63,7 +63,7 @@ impl Target {
         ui: &Ui,
         cache: &Cache,
     ) -> Result<Guest> {
-        let guest = Guest::reserve(self.plan(flags)?, cache)?;
+        let guest = Guest::reserve(self.adopt_plan(flags)?, cache)?;
         global.require(ui, &[&self.tools(), tools::RUN].concat())?;
         Ok(guest)
     }

@@ -44,7 +44,8 @@ pub struct ImageSettings {
 }
 
 impl Defaults {
-    /// Where both have a setting, the manifest's wins over the image's.
+    /// Where both have a setting, the manifest's wins over the image's. An image that APP names
+    /// has an empty manifest.
     pub fn merge(manifest: Run, image: Option<ImageSettings>) -> Self {
         let is_image = image.is_some();
         let image = image.unwrap_or_default();

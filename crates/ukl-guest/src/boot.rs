@@ -40,7 +40,7 @@ pub fn describe(plan: &Plan, bundle: &Bundle) -> Result<Boot> {
         boot.modules.push(bytes(&module_path(module)));
     }
 
-    if plan.access == Access::None {
+    if plan.access == Access::Exported {
         // An exported image has no seed, because every boot of it would have the same one.
         boot.transport = Transport::Console;
     } else {

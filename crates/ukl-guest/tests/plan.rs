@@ -165,10 +165,12 @@ fn a_tap_device_gets_its_address_by_dhcp_unless_told() {
 }
 
 #[test]
-fn another_program_takes_the_place_of_the_entrypoint() {
-    let flags = Flags { program: Some("/runner".into()), ..Flags::default() };
+fn another_program_can_replace_the_entrypoint_and_the_manifests_arguments() {
+    let flags =
+        Flags { entrypoint: Some("/runner".into()), without_manifest_args: true, ..flags() };
     let plan = resolve(flags, Defaults::merge(manifest(), Some(image()))).unwrap();
     assert_eq!(plan.entrypoint, ["/runner".into()]);
+    assert_eq!(plan.args, ["from-flag".into()]);
 }
 
 #[test]
@@ -190,17 +192,27 @@ fn contradictions_are_refused_by_name() {
     };
     assert_eq!(refusal(flags()), "");
     assert_eq!(refusal(Flags { tap: None, ..flags() }), "--ip needs --tap");
-    assert_eq!(refusal(Flags { tap: None, access: Access::None, ..flags() }), "");
+    assert_eq!(refusal(Flags { tap: None, access: Access::Exported, ..flags() }), "");
     assert_eq!(
         refusal(Flags::default()),
         "the application keeps data in /data, which needs --volume IMAGE:/data"
     );
     assert_eq!(
-        refusal(Flags { access: Access::None, ..Flags::default() }),
+        refusal(Flags { access: Access::Exported, ..Flags::default() }),
         "the application keeps data in /data, which needs --disk DEVICE:/data"
     );
     let volumes = vec![mapping("a.img", "/data"), mapping("b.img", "/data")];
     assert_eq!(refusal(Flags { volumes, ..flags() }), "two volumes are mounted on /data");
+    assert_eq!(
+        refusal(Flags { cpus: 65.try_into().ok(), ..flags() }),
+        "a guest can have at most 64 CPUs"
+    );
+    let five = ["/data", "/b", "/c", "/d", "/e"].map(|target| mapping("a.img", target)).to_vec();
+    assert_eq!(refusal(Flags { volumes: five.clone(), tap: None, ip: None, ..flags() }), "");
+    assert_eq!(
+        refusal(Flags { volumes: five, ..flags() }),
+        "a guest can have at most 5 volumes, or one fewer with a tap device"
+    );
 }
 
 #[test]
@@ -217,6 +229,10 @@ fn a_specialised_kernel_keeps_what_the_plan_uses() {
         (Flags { beside: flags().beside, ..none() }, Some(Feature::Neighbours)),
     ];
     for (flags, feature) in cases {
-        assert_eq!(plan_of(flags.clone()).features(), BTreeSet::from_iter(feature), "{flags:?}");
+        assert_eq!(
+            plan_of(flags.clone()).features_to_keep(),
+            BTreeSet::from_iter(feature),
+            "{flags:?}"
+        );
     }
 }

@@ -6,7 +6,8 @@ use serde_json::json;
 use crate::{Machine, Platform, kernel_command_line};
 
 /// The configuration of `machine`. It must have no devices: those are open descriptors, which a
-/// file cannot carry, so the user adds their own.
+/// file cannot carry, so the user adds their own. Firecracker has no choice of `acpi` or
+/// `execution`.
 pub fn configuration(machine: &Machine) -> Result<String> {
     ensure!(machine.devices.is_empty(), "Firecracker's configuration cannot carry open devices");
     let configuration = json!({

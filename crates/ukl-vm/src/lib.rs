@@ -1,6 +1,6 @@
 //! A virtual machine as plain data, and the monitors that run one.
 //!
-//! A [`Machine`] says what the hardware is. [`qemu::start`] runs it behind the [`Monitor`]
+//! A [`Machine`] says what the hardware is. [`start`] runs it behind the [`Monitor`]
 //! interface, and [`firecracker::configuration`] describes it to Firecracker. This crate knows
 //! nothing of bundles, of manifests, or of what runs in the machine.
 
@@ -9,11 +9,12 @@ mod command_line;
 pub mod firecracker;
 mod machine;
 mod monitor;
-pub mod qemu;
+mod qemu;
 mod tap;
 
 pub use accel::{Accel, kvm_problem};
 pub use command_line::{Platform, kernel_command_line};
 pub use machine::{Device, Execution, Machine};
 pub use monitor::{Forward, Monitor, Started};
+pub use qemu::{PROGRAM, check_size, runtime_files, start};
 pub use tap::Tap;

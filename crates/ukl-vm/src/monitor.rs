@@ -9,6 +9,9 @@ use anyhow::Result;
 
 /// A virtual machine monitor, with its machine running. Any thread may use it.
 pub trait Monitor: Send + Sync {
+    /// What messages call it.
+    fn name(&self) -> &'static str;
+
     /// Listens on a port of the host's for the guest. Returns a warning if that works only poorly.
     fn forward(&self, forward: Forward) -> Result<Option<String>>;
 

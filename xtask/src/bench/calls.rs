@@ -24,7 +24,7 @@ impl Run<'_> {
 
             let mut trial = self.trial(bundle, &["--bench", "--noplot", "^getppid$"]);
             trial.add_file(baseline_executable.clone(), ORDINARY_COPY)?;
-            trial.flags.program = Some(ORDINARY_COPY.into());
+            trial.flags.entrypoint = Some(ORDINARY_COPY.into());
             self.keep(&trial.run()?, bundle.mode, "an ordinary process's ", report)?;
         }
         Ok(())

@@ -140,7 +140,7 @@ impl Harness<'_> {
         let deadline = 120 + batch.seconds * rounds.min(10);
         let args = [JOBS, &batch.parallel.to_string(), &batch.seconds.to_string()];
         let mut trial = self.trial(bundle, setting, &args, deadline)?;
-        trial.flags.program = Some(RUNNER.into());
+        trial.flags.entrypoint = Some(RUNNER.into());
         trial.flags.memory = Some(batch.memory);
         trial.add_file(jobs.path().to_owned(), JOBS)?;
         for file in &batch.files {

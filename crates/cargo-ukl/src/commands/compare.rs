@@ -31,7 +31,7 @@ pub struct Compare {
 }
 
 /// One guest, to be booted in both modes.
-struct Trial<'a> {
+struct Comparison<'a> {
     ui: &'a Ui,
     supervisor: Supervisor,
     guest: Guest,
@@ -63,22 +63,23 @@ impl Compare {
         report::lost_fast_paths(ui, &ring0_bundle)?;
 
         let load = self.load.map(|command| Load::new(command, guest.plan()));
-        let mut trial = Trial { ui, supervisor: Supervisor::passing_signals()?, guest, load };
+        let mut comparison =
+            Comparison { ui, supervisor: Supervisor::passing_signals()?, guest, load };
         let mut on_linux = Vec::new();
         let mut in_ring0 = Vec::new();
         for _ in 0..self.repeats {
-            on_linux.push(trial.measure(&linux_bundle)?);
-            in_ring0.push(trial.measure(&ring0_bundle)?);
+            on_linux.push(comparison.measure(&linux_bundle)?);
+            in_ring0.push(comparison.measure(&ring0_bundle)?);
         }
-        if trial.load.is_none() && on_linux[0].output != in_ring0[0].output {
+        if comparison.load.is_none() && on_linux[0].output != in_ring0[0].output {
             ui.note("warning: the output differs between the modes");
         }
-        print_table(trial.unit(), spread(&on_linux), mode, spread(&in_ring0));
+        print_table(comparison.unit(), spread(&on_linux), mode, spread(&in_ring0));
         Ok(())
     }
 }
 
-impl Trial<'_> {
+impl Comparison<'_> {
     fn measure(&mut self, bundle: &Bundle) -> Result<Sample> {
         self.ui.note(&format!("Measuring in {} mode", bundle.mode));
         let accel = self.guest.plan().accel;

@@ -57,13 +57,14 @@ impl Export {
                 flags == Flags::default(),
                 "this image takes the flags of `run` as its arguments, so give them to the container"
             );
-            let plan = target.plan(flags)?;
+            let plan = target.adopt_plan(flags)?;
             global.require(ui, &[&tools::for_building(), tools::RUN].concat())?;
             let bundle = target.build(global, ui, &cache)?;
             return destination.fill(|out| export::with_qemu(&plan, &bundle, out));
         }
 
-        let guest = Standalone::new(target.plan(Flags { access: Access::None, ..flags })?)?;
+        let guest =
+            Standalone::new(target.adopt_plan(Flags { access: Access::Exported, ..flags })?)?;
         let mut needed = target.tools();
         if self.format == Format::Boot {
             needed.push(export::EFI_STUB);

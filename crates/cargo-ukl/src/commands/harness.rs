@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use ukl_build::App;
 use ukl_build::app::Harness;
-use ukl_guest::{Streams, Supervisor};
+use ukl_guest::{Flags, Streams, Supervisor};
 use ukl_host::Cache;
 
 use crate::flags::GuestArgs;
@@ -41,9 +41,8 @@ impl Harnesses {
     pub fn run(self, kind: Kind, global: &Global, ui: &Ui) -> Result<u8> {
         let cache = Cache::open(ui)?;
         let mut target = Target::find(&self.guest.app, &cache)?;
-        // These are the application's, and would mean something else to a harness.
-        target.app()?.manifest.run.args.clear();
-        let mut flags = self.guest.flags(ui)?;
+        // The manifest's arguments would mean something else to a harness.
+        let mut flags = Flags { without_manifest_args: true, ..self.guest.flags(ui)? };
         if kind == Kind::Benchmarks {
             flags.args.push("--bench".into());
         }
@@ -61,10 +60,13 @@ impl Harnesses {
 
         let builder = global.builder(&cache)?;
         let supervisor = Supervisor::passing_signals()?;
-        for harness in &harnesses {
+        for (index, harness) in harnesses.iter().enumerate() {
             let program = builder.compile_harness(app, harness, optimised)?;
             let bundle = builder.bundle(&app.contents(program)?, mode)?;
-            report::lost_fast_paths(ui, &bundle)?;
+            // They all have the same kernel options.
+            if index == 0 {
+                report::lost_fast_paths(ui, &bundle)?;
+            }
             ui.note(&format!("Running {} in {mode} mode", harness.title));
             let events = report::events(ui, &bundle);
             let status =

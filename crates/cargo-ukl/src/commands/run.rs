@@ -67,7 +67,7 @@ impl Run {
 
     fn print_plan(&self, ui: &Ui) -> Result<()> {
         let cache = Cache::open(ui)?;
-        let plan = Target::find(&self.guest.app, &cache)?.plan(self.flags(ui)?)?;
+        let plan = Target::find(&self.guest.app, &cache)?.adopt_plan(self.flags(ui)?)?;
         plan.check()?;
         ui::output(&plan.to_json()?)
     }

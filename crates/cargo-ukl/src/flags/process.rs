@@ -9,6 +9,7 @@ use ukl_guest::{Addressing, Flags, Mapping, Text};
 use super::values::{addressing, mapping, variable};
 
 #[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "In the guest")]
 pub struct ProcessArgs {
     /// Set an environment variable
     #[arg(long, value_name = "KEY=VALUE", value_parser = variable())]

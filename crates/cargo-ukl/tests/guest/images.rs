@@ -49,6 +49,9 @@ fn an_image_runs_as_its_configuration_says() {
     let plan = run("layout", "--tag v1 --dry-run").succeeds();
     assert_has(&plan, &["\"/usr/bin/app\"", "\"WORD\": \"image\"", "\"workdir\": \"/srv\""]);
 
+    let plan = run("layout", "--tag v1 --entrypoint sh --dry-run").succeeds();
+    assert!(plan.contains("/usr/bin/sh") && !plan.contains("default"), "{plan}");
+
     run("layout", "").refuses(&["several images", "--tag", "v1"]);
     run("layout", "--tag arm").refuses(&["linux/arm64"]);
     run("layout", "--tag v1 --entrypoint none").refuses(&["no program `none`"]);

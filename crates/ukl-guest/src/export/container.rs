@@ -3,26 +3,18 @@
 use std::collections::BTreeMap;
 use std::env;
 use std::net::Ipv4Addr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ukl_bundle::Bundle;
+use ukl_host::files;
 use ukl_host::process::{command, output};
-use ukl_host::{files, tools};
 use ukl_image::{Content, Node, Process, Tree, program_files, write_layout};
 use ukl_manifest::Publish;
-use ukl_vm::qemu;
 
 use super::Standalone;
 use crate::Plan;
-
-/// What `microvm` loads, from QEMU's data folders.
-const FIRMWARE: [&str; 5] =
-    ["bios-microvm.bin", "qboot.rom", "pvh.bin", "kvmvapic.bin", "linuxboot_dma.bin"];
-
-/// Where Debian keeps QEMU's emulator, as a module.
-const TCG_MODULE: &str = "/usr/lib/x86_64-linux-gnu/qemu/accel-tcg-x86_64.so";
 
 /// Paths in the images.
 const URUNC_KERNEL: &str = "/unikernel/kernel";
@@ -100,15 +92,11 @@ fn add_this_program(tree: &mut Tree) -> Result<()> {
 
 /// Adds QEMU, with its libraries and the files that it loads by name.
 fn add_qemu(tree: &mut Tree) -> Result<()> {
-    for file in program_files(qemu::PROGRAM)? {
+    for file in program_files(ukl_vm::PROGRAM)? {
         tree.add(&file.host, &file.guest)?;
     }
-    let mut loaded: Vec<PathBuf> = tools::find(TCG_MODULE).into_iter().collect();
-    for data_folder in output(command(qemu::PROGRAM).args(["-L", "help"]))?.lines() {
-        loaded.extend(FIRMWARE.map(|name| Path::new(data_folder).join(name)));
-    }
-    for path in loaded.iter().filter(|path| path.exists()) {
-        tree.add(path, path)?;
+    for path in ukl_vm::runtime_files()? {
+        tree.add(&path, &path)?;
     }
     Ok(())
 }

@@ -22,7 +22,7 @@ pub struct Standalone {
 }
 
 impl Standalone {
-    /// Checks `plan`, whose access is [`Access::None`](crate::Access::None), before the build.
+    /// Checks `plan`, whose access is [`Access::Exported`](crate::Access::Exported), before the build.
     pub fn new(plan: Plan) -> Result<Self> {
         plan.check()?;
         Ok(Self { host_files: HostFiles::find(&plan)?, plan })

@@ -45,7 +45,7 @@ pub struct Plan {
     /// Shell commands that run beside it, as ordinary processes.
     pub beside: Vec<Text>,
 
-    /// Programs of the host's to copy in, with their libraries.
+    /// Programs of the host's to copy in, with their libraries, over the bundle's own files.
     pub programs: Vec<String>,
     /// Files and folders to copy in after those. A later one overrides an earlier.
     pub files: Vec<Mapping>,
@@ -114,7 +114,7 @@ pub enum Access {
     /// It also makes requests of the guest [agent](crate::Agent).
     Agent,
     /// Nothing: the guest is exported, and boots without ukl.
-    None,
+    Exported,
 }
 
 /// Settings that no flag offers.
@@ -140,10 +140,14 @@ pub struct OtherKernel {
 }
 
 impl Plan {
-    /// Refuses settings that contradict each other. It looks at nothing on the host.
+    /// Refuses settings that contradict each other, or are past a limit. It looks at nothing on
+    /// the host.
     pub fn check(&self) -> Result<()> {
-        let is_exported = self.access == Access::None;
+        let is_exported = self.access == Access::Exported;
         ensure!(is_exported || self.tap.is_some() || self.ip.is_none(), "--ip needs --tap");
+        if !is_exported {
+            ukl_vm::check_size(self.cpus, self.volumes.len() + usize::from(self.tap.is_some()))?;
+        }
 
         // Data that was meant for a disk must never go to memory.
         let flag = if is_exported { "--disk DEVICE" } else { "--volume IMAGE" };
@@ -176,7 +180,7 @@ impl Plan {
     }
 
     /// What a specialised kernel that is built for this guest must keep.
-    pub fn features(&self) -> BTreeSet<Feature> {
+    pub fn features_to_keep(&self) -> BTreeSet<Feature> {
         let mut features = self.required_features();
         if self.under.is_some() || !self.beside.is_empty() {
             features.insert(Feature::Neighbours);

@@ -1,8 +1,8 @@
 //! The one place that decides what a guest is.
 //!
 //! There is one order of precedence: a flag, then the manifest, then the container image, then
-//! the default. [`Defaults::merge`] has put the manifest over the image already, because a bundle
-//! stores that result.
+//! the default. Arguments and commands are joined rather than replaced, and variables are merged by
+//! name. [`Defaults`] has the manifest's and the image's settings, which a bundle stores.
 
 mod env_file;
 
@@ -28,9 +28,11 @@ const SHELL: &str = "/bin/sh";
 #[allow(missing_docs)]
 pub struct Flags {
     /// A program in the guest, to start in place of the application.
-    pub program: Option<Text>,
+    pub entrypoint: Option<Text>,
     /// These follow the manifest's arguments, and replace the image's.
     pub args: Vec<Text>,
+    /// Leaves the manifest's arguments out, for a program that is not the application's `main`.
+    pub without_manifest_args: bool,
     pub under: Option<Text>,
     /// The last of a name wins.
     pub env: Vec<(Text, Text)>,
@@ -61,11 +63,11 @@ pub struct Flags {
 pub fn resolve(flags: Flags, defaults: Defaults) -> Result<Plan> {
     let Defaults { run, launch, is_image } = defaults;
 
-    let entrypoint = match flags.program {
+    let entrypoint = match flags.entrypoint {
         Some(program) => vec![program],
         None => texts(launch.command),
     };
-    let mut args = texts(run.args);
+    let mut args = if flags.without_manifest_args { Vec::new() } else { texts(run.args) };
     args.extend(if flags.args.is_empty() { texts(launch.default_args) } else { flags.args });
 
     let mut env = BTreeMap::new();

@@ -18,7 +18,7 @@ use ukl_host::interrupt;
 use ukl_host::log::BoundedLog;
 use ukl_manifest::Size;
 use ukl_protocol::{Crash, Exit, ToGuest, ToHost};
-use ukl_vm::{Machine, qemu};
+use ukl_vm::Machine;
 
 use self::console::Findings;
 pub use self::handle::Handle;
@@ -100,7 +100,7 @@ impl Session {
         let log = BoundedLog::open(&settings.kernel_log)?;
         let (input_sender, inputs) = mpsc::channel();
         let stuck_sender = input_sender.clone();
-        let started = qemu::start(machine, move |why| {
+        let started = ukl_vm::start(machine, move |why| {
             let _ = stuck_sender.send(Input::Stuck(why));
         })?;
 
@@ -186,7 +186,10 @@ impl Session {
                 }
                 Input::PortClosed(_) => {
                     let status = self.handle.monitor.wait()?;
-                    bail!("the machine stopped without a report from the guest (QEMU's {status})");
+                    let monitor = self.handle.monitor.name();
+                    bail!(
+                        "the machine stopped without a report from the guest ({monitor}'s {status})"
+                    );
                 }
             }
         }
@@ -278,7 +281,8 @@ impl Session {
         if monitor_messages.is_empty() {
             return error;
         }
-        error.context(format!("QEMU failed: {}", monitor_messages.join("\n  ")))
+        let monitor = self.handle.monitor.name();
+        error.context(format!("{monitor} failed: {}", monitor_messages.join("\n  ")))
     }
 }
 

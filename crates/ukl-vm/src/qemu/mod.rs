@@ -1,6 +1,8 @@
 //! QEMU's `microvm`, as a [`Monitor`].
 
 mod backlog;
+mod files;
+mod limits;
 mod options;
 mod qmp;
 
@@ -15,11 +17,13 @@ use rustix::process::{Pid, Signal};
 use serde_json::json;
 use ukl_host::process::Group;
 
+pub use self::files::runtime_files;
+pub use self::limits::check_size;
 use self::options::{Channels, USER_NETWORK_ID};
 use self::qmp::Qmp;
 use crate::{Forward, Machine, Monitor, Started};
 
-/// The program.
+/// The monitor's program.
 pub const PROGRAM: &str = "qemu-system-x86_64";
 
 struct Qemu {
@@ -72,6 +76,10 @@ fn collect_messages(output: PipeReader, on_stuck: impl Fn(anyhow::Error)) -> Vec
 }
 
 impl Monitor for Qemu {
+    fn name(&self) -> &'static str {
+        "QEMU"
+    }
+
     fn forward(&self, Forward { host, guest, udp }: Forward) -> Result<Option<String>> {
         let protocol = if udp { "udp" } else { "tcp" };
         let request = format!("hostfwd_add {USER_NETWORK_ID} {protocol}:{host}-{guest}");

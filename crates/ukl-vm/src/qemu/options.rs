@@ -10,7 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rustix::io::{FdFlags, fcntl_setfd};
 use ukl_host::{process, tools};
 
@@ -19,10 +19,6 @@ use crate::{Accel, Device, Machine, Platform, kernel_command_line};
 
 /// The name by which QEMU's monitor knows the user-mode network.
 pub const USER_NETWORK_ID: &str = "net";
-
-/// Without ACPI, microvm has eight virtio slots. Entropy and the port take one each.
-const DEVICE_SLOTS: usize = 6;
-const MAX_CPUS: u8 = 64;
 
 /// QEMU's ends of the channels to it.
 pub struct Channels {
@@ -39,14 +35,6 @@ struct Options {
 
 /// The command that runs `machine`.
 pub fn command_for(machine: &Machine, channels: Channels) -> Result<Command> {
-    // The user-mode network takes one slot.
-    ensure!(
-        machine.devices.len() <= DEVICE_SLOTS,
-        "a guest can have at most {} volumes, or one fewer with a tap device",
-        DEVICE_SLOTS - 1
-    );
-    ensure!(machine.cpus.get() <= MAX_CPUS, "a guest can have at most {MAX_CPUS} CPUs");
-
     let mut options = Options { command: process::command(PROGRAM), inherited: Vec::new() };
     options.add_board(machine);
     options.add_execution(machine)?;
