@@ -9,7 +9,7 @@ use ukl_elf::{Executable, Settings};
 use ukl_host::{Key, files, sha256_of_file, tools};
 use ukl_manifest::{KernelOption, Mode};
 
-use crate::{Builder, Contents, Program, kernel, link, recipe};
+use crate::{Builder, Contents, Gate, Program, kernel, link, recipe};
 
 /// A file that is ready for the guest.
 struct Linked<'c> {
@@ -73,7 +73,8 @@ impl Builder<'_> {
         contents: &'c Contents,
         kernel: Option<&Path>,
     ) -> Result<(Vec<Linked<'c>>, Sites)> {
-        let leaves = contents.kernel.options.contains(&KernelOption::Nss);
+        let has_nss = contents.kernel.options.contains(&KernelOption::Nss);
+        let gate = if has_nss { Gate::NoStackSwitch } else { Gate::Usual };
         let mut linked = Vec::new();
         let mut prebuilt = Vec::new();
         for program in &contents.programs {
@@ -86,7 +87,7 @@ impl Builder<'_> {
             let is_file_name = !matches!(name, "" | "." | "..") && !name.contains('/');
             ensure!(is_file_name, "`{name}` cannot be the application's name");
 
-            let entry = self.link_loaded(&loaded, kernel, leaves)?;
+            let entry = self.link_loaded(&loaded, kernel, gate)?;
             let file = entry.join(link::STRIPPED);
             let full = entry.join(link::FULL);
             linked.push(Linked { program, file, full, has_our_libc: true });

@@ -28,6 +28,7 @@ pub use app::App;
 pub use contents::Contents;
 pub use guest::cargo;
 pub use libc::Libc;
+pub use link::Gate;
 pub use program::Program;
 use ukl_bundle::Bundle;
 use ukl_host::{Cache, Key, tools};

@@ -18,30 +18,38 @@ pub const STRIPPED: &str = "executable";
 /// The entry's executable with everything.
 pub const FULL: &str = "executable.debug";
 
+/// Which of the kernel's entry points the application jumps to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gate {
+    /// The one that moves to the kernel's stack for every call.
+    Usual,
+    /// The one for the `nss` option, which answers some calls on the application's own stack.
+    NoStackSwitch,
+}
+
 impl Builder<'_> {
     /// Links `program` against the `kernel` entry, or for the baseline against none.
-    /// With `leaves`, it enters by the gate that answers some calls on the application's own stack.
-    pub fn link(&self, program: &Program, kernel: Option<&Path>, leaves: bool) -> Result<PathBuf> {
-        self.link_loaded(&program.load()?, kernel, leaves)
+    pub fn link(&self, program: &Program, kernel: Option<&Path>, gate: Gate) -> Result<PathBuf> {
+        self.link_loaded(&program.load()?, kernel, gate)
     }
 
     pub(crate) fn link_loaded(
         &self,
         loaded: &Loaded,
         kernel: Option<&Path>,
-        leaves: bool,
+        gate: Gate,
     ) -> Result<PathBuf> {
         let libc = self.libc(if kernel.is_some() { Libc::Ukl } else { Libc::Stock })?;
         let shortcuts = self.shortcuts_library()?;
         let object = loaded.object().context("it was not linked by $CC or $CXX")?;
         let mut key = self.compiler.clone().with(object).with_name(libc).with_name(shortcuts);
-        key = key.with_name(kernel.unwrap_or(Path::new(""))).with([leaves.into()]);
+        key = key.with_name(kernel.unwrap_or(Path::new(""))).with([gate as u8]);
 
         let title = format!("Linking {}", loaded.program.name);
         recipe::LINKED.entry(self.cache, key, &title, |job, out| {
             let work = Scratch::new(out.join("work"))?;
             let whole = add_runtime(job, work.path(), object, libc, shortcuts)?;
-            let imports = imports_script(&whole, kernel, leaves)?;
+            let imports = imports_script(&whole, kernel, gate)?;
             let linked = link_prefixed(job, work.path(), &whole, &imports)?;
             ukl_elf::verify_executable(&linked)?;
 
@@ -76,7 +84,7 @@ fn add_runtime(
 }
 
 /// A linker script that gives each of the object's imports its address in the kernel.
-fn imports_script(whole: &[u8], kernel: Option<&Path>, leaves: bool) -> Result<String> {
+fn imports_script(whole: &[u8], kernel: Option<&Path>, gate: Gate) -> Result<String> {
     let mut script = String::from("/* Addresses in the kernel */\n");
     // Imports are weak, so without a kernel they are null and the ordinary path is taken.
     let Some(kernel) = kernel else { return Ok(script) };
@@ -84,7 +92,7 @@ fn imports_script(whole: &[u8], kernel: Option<&Path>, leaves: bool) -> Result<S
     let imports = scan::imports(whole)?;
     let mut symbols = imports.clone();
     for symbol in &mut symbols {
-        if leaves && symbol == "__ukl_gate" {
+        if gate == Gate::NoStackSwitch && symbol == "__ukl_gate" {
             *symbol = "__ukl_leaf_gate".into();
         }
     }

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use cargo_ukl::Ui;
 use tempfile::NamedTempFile;
-use ukl_build::{Builder, Contents};
+use ukl_build::{Builder, Contents, Gate};
 use ukl_bundle::Bundle;
 use ukl_host::process::isolated;
 use ukl_host::{Key, tools};
@@ -86,7 +86,8 @@ impl Harness<'_> {
         contents.kernel.options = setting.options.iter().copied().collect();
         if setting.form == Form::Rewritten {
             for program in &mut contents.programs {
-                program.executable = self.builder.link(program, None, false)?.join("executable");
+                program.executable =
+                    self.builder.link(program, None, Gate::Usual)?.join("executable");
             }
         }
         self.builder.bundle(&contents, setting.mode)

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::slice;
 
 use anyhow::{Result, ensure};
-use ukl_build::{Contents, Libc, Program};
+use ukl_build::{Contents, Gate, Libc, Program};
 use ukl_host::files;
 use ukl_image::FileCopy;
 use ukl_manifest::{Kernel, Mode, Size};
@@ -124,7 +124,7 @@ impl Harness<'_> {
             let kernel = self.builder.kernel(&Kernel::default(), mode.is_ring0())?;
             let ring0_kernel = mode.is_ring0().then_some(kernel.as_path());
             self.builder.libc(Libc::of(mode))?;
-            let link = |program: &Program| self.builder.link(program, ring0_kernel, false);
+            let link = |program: &Program| self.builder.link(program, ring0_kernel, Gate::Usual);
             self.ui.quietly(|| in_parallel(programs, host_cpus(), link))?;
         }
         Ok(())
