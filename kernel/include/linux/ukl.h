@@ -19,7 +19,6 @@ struct virtqueue;
 
 #ifdef CONFIG_UKL
 
-int __ukl_exec_check(struct linux_binprm *bprm);
 void __ukl_exec(struct linux_binprm *bprm);
 bool __ukl_denies_tracer(struct task_struct *task, struct task_struct *tracer);
 unsigned long __ukl_hwcap2(unsigned long hwcap2);
@@ -44,7 +43,6 @@ static __always_inline bool __ukl_keeps_cpu(struct task_struct *task)
 
 #else /* Each hook does nothing, or what stock Linux does. */
 
-static inline int __ukl_exec_check(struct linux_binprm *bprm) { return 0; }
 static inline void __ukl_exec(struct linux_binprm *bprm) { }
 static inline unsigned long __ukl_hwcap2(unsigned long hwcap2) { return hwcap2; }
 static inline bool __ukl_noexec(const struct file *file) { return false; }

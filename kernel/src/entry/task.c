@@ -18,15 +18,15 @@ DEFINE_PER_CPU(struct pt_regs *, __ukl_regs);
 DEFINE_PER_CPU(unsigned long, __ukl_return_ip);
 
 /*
- * Whether @tracer may control a ring-0 task: it is one itself, or it could load
- * a module.
+ * Whether @task may start or control a ring-0 task: it is one itself, whatever
+ * privileges it has dropped, or it could load a module.
  *
  * Context: Process context, perhaps under a spinlock. Does not sleep. The
- * caller keeps @tracer alive.
+ * caller keeps @task alive.
  */
-static bool may_trace(struct task_struct *tracer)
+static bool has_right(struct task_struct *task)
 {
-	return __ukl_task(tracer) || has_capability_noaudit(tracer, CAP_SYS_MODULE);
+	return __ukl_task(task) || has_capability_noaudit(task, CAP_SYS_MODULE);
 }
 
 /*
@@ -39,31 +39,24 @@ static bool may_trace(struct task_struct *tracer)
  */
 bool __ukl_denies_tracer(struct task_struct *task, struct task_struct *tracer)
 {
-	return __ukl_task(task) && !may_trace(tracer);
+	return __ukl_task(task) && !has_right(tracer);
 }
 
 /*
- * Returns -EPERM if this exec would enter ring 0, and the task or its tracer
- * has no right to. This is the last moment at which exec can fail and return.
+ * Whether this exec enters ring 0: the new program is from the image, and both
+ * the task and its tracer, if it has one, have the right.
  *
- * Context: Process context, from begin_new_exec(). The caller holds
- * cred_guard_mutex, which keeps new tracers out.
+ * Context: Process context, from begin_new_exec(), while the task still has the
+ * old program's credentials. The caller holds cred_guard_mutex, which keeps new
+ * tracers out.
  */
-int __ukl_exec_check(struct linux_binprm *bprm)
+static bool enters_ring0(const struct linux_binprm *bprm)
 {
-	bool allowed = true;
+	if (!__ukl_is_application(bprm->file) || !has_right(current))
+		return false;
 
-	/* A ring-0 task may run itself again, even after dropping its privileges. */
-	if (!__ukl_is_application(bprm->file) || __ukl_task(current))
-		return 0;
-	if (!capable(CAP_SYS_MODULE))
-		return -EPERM;
-
-	rcu_read_lock();
-	if (current->ptrace)
-		allowed = may_trace(rcu_dereference(current->parent));
-	rcu_read_unlock();
-	return allowed ? 0 : -EPERM;
+	guard(rcu)();
+	return !current->ptrace || has_right(rcu_dereference(current->parent));
 }
 
 /*
@@ -104,8 +97,8 @@ long __ukl_set_bypass(long setting)
 
 /*
  * Ends the old program's run-to-completion section and its batch. Then marks
- * the task for ring 0 if the new program is from the image, and clears the mark
- * if it is not.
+ * the task if the new program enters ring 0, and otherwise clears the mark, so
+ * that even the application runs as an ordinary process.
  *
  * Context: Process context, from begin_new_exec(), when the old program is
  * gone. The caller holds cred_guard_mutex, and exec_update_lock, which keeps
@@ -117,7 +110,7 @@ void __ukl_exec(struct linux_binprm *bprm)
 	if (IS_ENABLED(CONFIG_INET))
 		__ukl_set_batching(false);
 
-	if (__ukl_is_application(bprm->file)) {
+	if (enters_ring0(bprm)) {
 		set_thread_flag(TIF_UKL);
 		__ukl_set_bypass(UKL_BYPASS_ON);
 	} else if (test_and_clear_thread_flag(TIF_UKL)) {

@@ -14,6 +14,8 @@
 #define CR4_SMAP (1 << 21)
 #define FLAGS_AC (1 << 18)
 #define HWCAP2_FSGSBASE 2
+#define APPLICATION "/ukl/cases"
+#define NOBODY 65534
 
 static void stop_for_tracer(void)
 {
@@ -90,10 +92,11 @@ HELPER(try_to_take_over_the_parent)
 	FAILS_WITH(open(path, O_RDWR), EACCES);
 	snprintf(path, sizeof(path), "/proc/%d/exe", victim);
 	FAILS_WITH(open(path, O_WRONLY), EPERM);
-	FAILS_WITH(execl(path, path, "exit_with_ring", NULL), EPERM);
 
 	/* The number for calling a kernel function is no system call here. */
 	FAILS_WITH(syscall(0x8020000000000000 | 0x554b), ENOSYS);
+
+	execl(path, path, "exit_with_ring", NULL);
 }
 
 /* A tracer without the capability must not get ring 0 through a child that has it. */
@@ -108,12 +111,12 @@ HELPER(trace_a_privileged_exec)
 	child = fork();
 	if (!child) {
 		CHECK(read(go[0], caps, 1) == 1);
-		FAILS_WITH(execl("/ukl/cases", "cases", "exit_with_ring", NULL), EPERM);
-		_exit(7);
+		execl(APPLICATION, "cases", "exit_with_ring", NULL);
+		_exit(9);
 	}
 	caps[0].effective &= ~(1 << CAP_SYS_MODULE);
 	CHECK(!syscall(SYS_capset, &header, caps) && !ptrace(PTRACE_SEIZE, child, 0, 0));
-	CHECK(write(go[1], "", 1) == 1 && wait_for(child) == 7);
+	CHECK(write(go[1], "", 1) == 1 && wait_for(child) == 3);
 }
 
 static void exec_copy(const char *helper)
@@ -139,20 +142,71 @@ static void become_tracer(void)
 
 RING0_CASE(a_process_without_cap_sys_module_cannot_start_trace_or_write_to_it)
 {
-	CHECK(in_child(become_ordinary_process) == 0);
+	CHECK(in_child(become_ordinary_process) == 3);
 	CHECK(in_child(become_tracer) == 0);
 }
 
 static void drop_root_and_exec_self(void)
 {
-	CHECK(!setuid(65534));
-	execl("/ukl/cases", "cases", "exit_with_ring", NULL);
+	CHECK(!setuid(NOBODY));
+	execl(APPLICATION, "cases", "exit_with_ring", NULL);
 	_exit(9);
 }
 
 RING0_CASE(it_can_run_itself_again_without_root)
 {
 	CHECK(in_child(drop_root_and_exec_self) == 0);
+}
+
+static void read_cr4(void)
+{
+	unsigned long cr4;
+
+	__asm__ volatile("mov %%cr4, %0" : "=r"(cr4));
+}
+
+/* Runs as the application's own file, which a user without the right has started. */
+HELPER(be_an_ordinary_process)
+{
+	pid_t child = start_child(stop_for_tracer);
+	struct user_regs_struct regs;
+	char byte = 0;
+	int pair[2];
+
+	CHECK(ring() == 3 && ukl_mode() == UKL_MODE_LINUX);
+	tcp_pair(AF_INET, pair);
+	CHECK(ukl_tcp_send(pair[0], "x", 1, 0) == 1);
+	CHECK(ukl_tcp_recv(pair[1], &byte, 1, 0) == 1 && byte == 'x');
+	FAILS_WITH(UKL_KERNEL_CALL(int_pow, 3, 4), ENOSYS);
+	CHECK(!syscall(SYS_arch_prctl, ARCH_SET_GS, &byte));
+	CHECK(in_child(read_cr4) == -SIGSEGV);
+
+	/* Its own user can trace it, and gains nothing by that. */
+	CHECK(waitpid(child, NULL, 0) == child && !ptrace(PTRACE_GETREGS, child, 0, &regs));
+	FAILS_WITH(ptrace(PTRACE_POKEUSER, child, offsetof(struct user, regs.cs), 0x10), EIO);
+	regs.rip = (unsigned long)read_cr4;
+	CHECK(!ptrace(PTRACE_SETREGS, child, 0, &regs) && !ptrace(PTRACE_DETACH, child, 0, 0));
+	CHECK(wait_for(child) == -SIGSEGV);
+
+	/* Nor does it gain the right by being the application's file. */
+	execl(APPLICATION, "cases", "exit_with_ring", NULL);
+}
+
+/* Runs as a ring-3 copy, and does what a shell between the application and itself would. */
+HELPER(start_the_application)
+{
+	execl(APPLICATION, "cases", "be_an_ordinary_process", NULL);
+}
+
+static void drop_root_and_exec_through_a_copy(void)
+{
+	CHECK(!setuid(NOBODY));
+	exec_copy("start_the_application");
+}
+
+RING0_CASE(without_the_right_it_runs_as_an_ordinary_process)
+{
+	CHECK(in_child(drop_root_and_exec_through_a_copy) == 3);
 }
 
 RING0_CASE(kernel_functions_can_be_called_by_name)
