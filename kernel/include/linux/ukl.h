@@ -9,6 +9,8 @@
 #include <uapi/linux/ukl.h>
 
 struct file;
+struct inode;
+struct kern_ipc_perm;
 struct linux_binprm;
 struct napi_struct;
 struct netdev_queue;
@@ -17,12 +19,17 @@ struct sk_buff;
 struct task_struct;
 struct virtqueue;
 
+/* The file must not be code in ring 0. Linux does not use this bit of file::f_mode. */
+#define UKL_FMODE_FOREIGN	((__force fmode_t)BIT(30))
+
 #ifdef CONFIG_UKL
 
 void __ukl_exec(struct linux_binprm *bprm);
 bool __ukl_denies_tracer(struct task_struct *task, struct task_struct *tracer);
 unsigned long __ukl_hwcap2(unsigned long hwcap2);
-bool __ukl_noexec(const struct file *file);
+bool __ukl_foreign_link(const struct inode *folder, const struct inode *link);
+void __ukl_judge_segment(struct file *file, const struct kern_ipc_perm *segment);
+bool __ukl_refuses_mmap(const struct file *file, unsigned long flags, unsigned long *vm_flags);
 
 DECLARE_STATIC_KEY_FALSE(__ukl_sections_used);
 bool __ukl_defer_switch(struct task_struct *task);
@@ -45,10 +52,21 @@ static __always_inline bool __ukl_keeps_cpu(struct task_struct *task)
 
 static inline void __ukl_exec(struct linux_binprm *bprm) { }
 static inline unsigned long __ukl_hwcap2(unsigned long hwcap2) { return hwcap2; }
-static inline bool __ukl_noexec(const struct file *file) { return false; }
+static inline void __ukl_judge_segment(struct file *file, const struct kern_ipc_perm *segment) { }
 static inline bool __ukl_keeps_cpu(struct task_struct *task) { return false; }
 
 static inline bool __ukl_denies_tracer(struct task_struct *task, struct task_struct *tracer)
+{
+	return false;
+}
+
+static inline bool __ukl_foreign_link(const struct inode *folder, const struct inode *link)
+{
+	return false;
+}
+
+static inline bool __ukl_refuses_mmap(const struct file *file, unsigned long flags,
+				      unsigned long *vm_flags)
 {
 	return false;
 }

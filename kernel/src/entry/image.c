@@ -36,18 +36,6 @@ bool __ukl_is_application(const struct file *file)
 }
 
 /*
- * Whether the current task must not map @file as code. With UKL_OPTION_SEALED,
- * a ring-0 task can map only the image's files as code.
- *
- * Context: Process context, from do_mmap(), with mmap_lock held for writing.
- */
-bool __ukl_noexec(const struct file *file)
-{
-	return (__ukl_image.options & UKL_OPTION_SEALED) && __ukl_task(current) &&
-	       !__ukl_is_application(file);
-}
-
-/*
  * Keeps the memory allocators away from the image until it is installed.
  *
  * Context: Early boot, from setup_arch(), before the first allocation.

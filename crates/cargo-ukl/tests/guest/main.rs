@@ -2,6 +2,7 @@
 
 mod building;
 mod errors;
+mod guard;
 mod images;
 mod operating;
 mod planning;
