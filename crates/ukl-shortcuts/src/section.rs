@@ -12,12 +12,15 @@ const NO_TOKEN: c_ulong = 0;
 /// and takes no signals. The section ends when the guard is dropped, or its time budget runs out.
 ///
 /// It is not mutual exclusion. Interrupts and other CPUs go on, and other threads run whenever
-/// this one sleeps. Faults, `SIGKILL` and `SIGSTOP` are never held. Outside ring 0 it does nothing.
+/// this one sleeps. Outside ring 0 it does nothing.
+///
+/// Signals wait without any change to the thread's signal mask. Faults, `SIGABRT`, `SIGKILL` and
+/// `SIGSTOP` are never held, and a call that asks for signals, such as `sigsuspend`, gets them.
 ///
 /// Sections nest: one that begins inside another shares its budget, and only the outer guard
 /// ends it. A forgotten guard's section ends with its budget. A new thread, a child and a new
-/// program all start outside it. If the budget ends during a sleep, a call that cannot be
-/// restarted, such as `epoll_wait`, fails with `EINTR`.
+/// program all start outside it. The end of the budget interrupts a call only if a signal was
+/// waiting.
 ///
 /// ```
 /// use std::time::Duration;

@@ -38,7 +38,6 @@ void __ukl_setup_idt(gate_desc *idt);
 void __ukl_setup_ist(struct tss_struct *tss);
 void __ukl_start_thread(void);
 void __ukl_copy_thread(struct task_struct *child);
-void __ukl_forget_section(struct task_struct *task);
 void __ukl_release_on_switch(void);
 long __ukl_unknown_syscall(struct pt_regs *regs);
 
@@ -99,7 +98,6 @@ static inline void __ukl_setup_idt(gate_desc *idt) { }
 static inline void __ukl_setup_ist(struct tss_struct *tss) { }
 static inline void __ukl_start_thread(void) { }
 static inline void __ukl_copy_thread(struct task_struct *child) { }
-static inline void __ukl_forget_section(struct task_struct *task) { }
 static inline void __ukl_switch_to(struct task_struct *next, int cpu) { }
 
 static __always_inline bool __ukl_page_fault(struct pt_regs *regs, unsigned long *error_code)

@@ -5,6 +5,7 @@
 
 #include <linux/jump_label.h>
 #include <linux/preempt.h>
+#include <linux/signal_types.h>
 #include <linux/thread_info.h>
 #include <uapi/linux/ukl.h>
 
@@ -33,6 +34,10 @@ bool __ukl_refuses_mmap(const struct file *file, unsigned long flags, unsigned l
 
 DECLARE_STATIC_KEY_FALSE(__ukl_sections_used);
 bool __ukl_defer_switch(struct task_struct *task);
+sigset_t *__ukl_add_held(struct task_struct *task, sigset_t *mask);
+void __ukl_wait_with_mask(void);
+void __ukl_await_signals(const sigset_t *signals);
+void __ukl_forget_section(void);
 
 /*
  * Whether the scheduler must leave @task, which is runnable, on its CPU,
@@ -45,6 +50,16 @@ static __always_inline bool __ukl_keeps_cpu(struct task_struct *task)
 	return static_branch_unlikely(&__ukl_sections_used) && __ukl_defer_switch(task);
 }
 
+/*
+ * Points to the signals that @task cannot take now: those that it has blocked,
+ * and those that its section holds. The set lasts until the end of the block.
+ *
+ * Context: Any context. The answer is stable while @task's siglock is held.
+ */
+#define __ukl_blocked(task) \
+	(static_branch_unlikely(&__ukl_sections_used) ? __ukl_add_held(task, &(sigset_t){}) : \
+							&(task)->blocked)
+
 /* The thread batches its sends. Linux does not use this bit of thread_info::status. */
 #define UKL_TS_BATCHING	0x100
 
@@ -54,6 +69,11 @@ static inline void __ukl_exec(struct linux_binprm *bprm) { }
 static inline unsigned long __ukl_hwcap2(unsigned long hwcap2) { return hwcap2; }
 static inline void __ukl_judge_segment(struct file *file, const struct kern_ipc_perm *segment) { }
 static inline bool __ukl_keeps_cpu(struct task_struct *task) { return false; }
+static inline void __ukl_wait_with_mask(void) { }
+static inline void __ukl_await_signals(const sigset_t *signals) { }
+static inline void __ukl_forget_section(void) { }
+
+#define __ukl_blocked(task)	(&(task)->blocked)
 
 static inline bool __ukl_denies_tracer(struct task_struct *task, struct task_struct *tracer)
 {

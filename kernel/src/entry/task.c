@@ -106,7 +106,7 @@ long __ukl_set_bypass(long setting)
  */
 void __ukl_exec(struct linux_binprm *bprm)
 {
-	__ukl_forget_section(current);
+	__ukl_forget_section();
 	if (IS_ENABLED(CONFIG_INET))
 		__ukl_set_batching(false);
 

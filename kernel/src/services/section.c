@@ -4,38 +4,37 @@
  * another thread nor a signal handler may interrupt. Hardware interrupts are
  * still served.
  *
- * In a section, the scheduler leaves a runnable thread on its CPU, and the
- * thread's real signal mask holds its signals. Each section has a budget of
- * time, and a timer ends the section when that is spent.
+ * In a section, the scheduler leaves a runnable thread on its CPU, and Linux's
+ * signal code treats the held signals as blocked. The thread's own mask is never
+ * changed, because the program reads it, sets it and passes it on. Each section
+ * has a budget of time, and a timer ends the section when that is spent.
  */
 #include <linux/hashtable.h>
 #include <linux/hrtimer.h>
 #include <linux/sched/signal.h>
 #include <linux/slab.h>
-#include <linux/task_work.h>
+#include <linux/wait.h>
 #include <asm/ukl.h>
 
 #include "counters.h"
 
-/* A blocked signal from a fault kills, so these are never held. */
+/* A thread cannot go on after a fault or abort(), so their signals cannot wait either. */
 #define NEVER_HELD	(sigmask(SIGKILL) | sigmask(SIGSTOP) | sigmask(SIGSEGV) | \
 			 sigmask(SIGBUS) | sigmask(SIGILL) | sigmask(SIGTRAP) | \
-			 sigmask(SIGFPE) | sigmask(SIGSYS))
+			 sigmask(SIGFPE) | sigmask(SIGSYS) | sigmask(SIGABRT))
 
 /*
- * One for each thread that has ever begun a section. Only that thread, its
- * timer and the scheduler on its CPU use it.
+ * One for each thread that has ever begun a section. @held and @open change
+ * only under the thread's siglock, so a sender of signals sees them steady.
  */
 struct section {
 	struct hlist_node node;
 	struct task_struct *task;
 	struct hrtimer timer;
-	struct callback_head overrun;	/* closes the section, in the thread */
 	struct rcu_head rcu;
-	sigset_t held;			/* the signals that the section blocked */
+	sigset_t held;			/* the signals that wait while it is open */
 	unsigned long token;		/* names the latest section */
-	bool open;			/* from begin until close_section() */
-	bool in_budget;			/* from begin until that, or the timer */
+	bool open;			/* from begin until end, or the timer */
 	bool deferred;			/* a switch is owed */
 };
 
@@ -47,7 +46,8 @@ static DEFINE_SPINLOCK(sections_lock);
 
 /*
  * Returns @task's record, or NULL if it has never begun a section. Only @task
- * frees the record, so it stays valid for a caller that runs as @task.
+ * frees the record, so it stays valid for a caller that runs as @task. Any other
+ * caller needs the RCU read lock.
  *
  * Context: Any context. Takes the RCU read lock for the search.
  */
@@ -73,7 +73,7 @@ bool __ukl_defer_switch(struct task_struct *task)
 {
 	struct section *section = section_of(task);
 
-	if (!section || !READ_ONCE(section->in_budget))
+	if (!section || !READ_ONCE(section->open))
 		return false;
 	section->deferred = true;
 	__ukl_count(deferred);
@@ -81,70 +81,144 @@ bool __ukl_defer_switch(struct task_struct *task)
 }
 
 /*
- * Ends @section if it is open: stops its timer, lets its signals through, and
- * asks for any switch that it has put off.
+ * Fills @mask with the signals that @task has blocked and those that its
+ * section holds, and returns it. A section holds none during a call that has
+ * brought a mask of its own, as ppoll() does.
+ *
+ * Context: Any context. Takes the RCU read lock.
+ */
+sigset_t *__ukl_add_held(struct task_struct *task, sigset_t *mask)
+{
+	struct section *section;
+
+	guard(rcu)();
+	section = section_of(task);
+	*mask = task->blocked;
+	if (section && READ_ONCE(section->open) && !test_tsk_restore_sigmask(task))
+		sigorsets(mask, mask, &section->held);
+	return mask;
+}
+
+/*
+ * Lets the held signals through for a call that waits with a mask of its own,
+ * until Linux puts the saved mask back.
+ *
+ * Context: Process context, once the call has saved the old mask and set its
+ * own. Takes and releases the thread's siglock.
+ */
+void __ukl_wait_with_mask(void)
+{
+	if (!static_branch_unlikely(&__ukl_sections_used) || !section_of(current))
+		return;
+
+	guard(spinlock_irq)(&current->sighand->siglock);
+	/* sigsuspend() would do this only after its wait. */
+	set_restore_sigmask();
+	recalc_sigpending();
+}
+
+/*
+ * Stops holding @signals, so that they can wake sigtimedwait(). With NULL, holds
+ * them again.
+ *
+ * Context: Process context, with the thread's siglock held.
+ */
+void __ukl_await_signals(const sigset_t *signals)
+{
+	struct section *section;
+
+	if (!static_branch_unlikely(&__ukl_sections_used))
+		return;
+	section = section_of(current);
+	if (!section)
+		return;
+
+	siginitsetinv(&section->held, NEVER_HELD);
+	if (signals)
+		sigandnsets(&section->held, &section->held, signals);
+}
+
+/*
+ * Marks @section as over. Interrupts its thread only if a signal is waiting that
+ * the thread can now take, so that nothing but a signal shortens a call.
+ *
+ * Context: Any context but NMI. Takes and releases the thread's siglock.
+ */
+static void release_signals(struct section *section)
+{
+	struct task_struct *task = section->task;
+	unsigned long flags;
+	sigset_t waiting;
+
+	/* A thread ends its section before it gives up its handlers. */
+	if (WARN_ON_ONCE(!lock_task_sighand(task, &flags)))
+		return;
+	WRITE_ONCE(section->open, false);
+	sigorsets(&waiting, &task->pending.signal, &task->signal->shared_pending.signal);
+	sigandnsets(&waiting, &waiting, &task->blocked);
+	if (!sigisemptyset(&waiting))
+		signal_wake_up(task, false);
+	unlock_task_sighand(task, &flags);
+}
+
+/*
+ * Asks for the switch that @task's section has put off. Returns whether there
+ * was one.
+ *
+ * Context: IRQs off, and the scheduler kept away from @task: by running as
+ * @task, or by task_call_func().
+ */
+static int ask_for_owed_switch(struct task_struct *task, void *record)
+{
+	struct section *section = record;
+
+	if (!section->deferred)
+		return false;
+	section->deferred = false;
+	set_tsk_need_resched(task);
+	preempt_fold_need_resched();
+	return true;
+}
+
+/*
+ * Ends @section if it is still open.
  *
  * Context: Process context, in the section's own thread, with IRQs on. Waits
  * for budget_spent() if that is running. Takes and releases the thread's
- * pi_lock and siglock.
+ * siglock.
  */
 static void close_section(struct section *section)
 {
-	sigset_t mask;
-
+	hrtimer_cancel(&section->timer);
 	if (!section->open)
 		return;
-	hrtimer_cancel(&section->timer);
-	if (!section->in_budget)
-		task_work_cancel(current, &section->overrun);
-	WRITE_ONCE(section->in_budget, false);
-	section->open = false;
-
-	/* A call such as ppoll() may be about to put an older mask back. */
-	sigandnsets(&current->saved_sigmask, &current->saved_sigmask, &section->held);
-	sigandnsets(&mask, &current->blocked, &section->held);
-	set_current_blocked(&mask);
+	release_signals(section);
 
 	guard(irqsave)();
-	if (section->deferred) {
-		set_tsk_need_resched(current);
-		set_preempt_need_resched();
-	}
+	ask_for_owed_switch(current, section);
 }
 
 /*
- * Closes a section that has outlasted its budget.
+ * The timer of a section, which ends it. The thread may be asleep, or may have
+ * moved to another CPU.
  *
- * Context: Process context, in the section's own thread, from task_work_run().
- * That is usually as the thread leaves the kernel or exits, but ptrace stops
- * and io_uring run it too. Takes the locks that close_section() does.
- */
-static void close_overrun(struct callback_head *work)
-{
-	close_section(container_of(work, struct section, overrun));
-}
-
-/*
- * The timer of a section. It lets the scheduler take the CPU again, and leaves
- * the rest to close_overrun(), because only a thread may change its own signal
- * mask.
- *
- * Context: Hard IRQ.
+ * Context: Hard IRQ. Takes and releases the thread's siglock, its pi_lock and
+ * its run queue's lock.
  */
 static enum hrtimer_restart budget_spent(struct hrtimer *timer)
 {
 	struct section *section = container_of(timer, struct section, timer);
 
-	WRITE_ONCE(section->in_budget, false);
 	__ukl_count(overruns);
-	/* This fails only if the thread is exiting. */
-	task_work_add(section->task, &section->overrun, TWA_SIGNAL);
+	release_signals(section);
+	if (task_call_func(section->task, ask_for_owed_switch, section))
+		kick_process(section->task);
 	return HRTIMER_NORESTART;
 }
 
 /*
  * Makes the current thread's record, or returns NULL for lack of memory. The
- * first one also patches our hook into the scheduler.
+ * first one also patches our hooks into the scheduler and the signal code.
  *
  * Context: Process context. May sleep. Takes and releases the CPU hotplug lock
  * and sections_lock.
@@ -156,7 +230,7 @@ static struct section *new_section(void)
 	if (!section)
 		return NULL;
 	section->task = current;
-	init_task_work(&section->overrun, close_overrun);
+	siginitsetinv(&section->held, NEVER_HELD);
 	hrtimer_init(&section->timer, CLOCK_MONOTONIC, HRTIMER_MODE_REL_PINNED_HARD);
 	section->timer.function = budget_spent;
 	static_branch_enable(&__ukl_sections_used);
@@ -176,25 +250,19 @@ static struct section *new_section(void)
 long __ukl_section_begin(unsigned long budget_ns)
 {
 	struct section *section;
-	sigset_t mask;
 
 	if (!budget_ns || budget_ns > UKL_SECTION_MAX_NS)
 		return -EINVAL;
 	section = section_of(current) ?: new_section();
 	if (!section)
 		return -ENOMEM;
-	if (READ_ONCE(section->in_budget))
+	if (READ_ONCE(section->open))
 		return 0;
-	close_section(section);
+	/* The last section's timer may still be finishing on another CPU. */
+	hrtimer_cancel(&section->timer);
 
-	siginitsetinv(&mask, NEVER_HELD);
-	sigandnsets(&section->held, &mask, &current->blocked);
-	sigorsets(&mask, &mask, &current->blocked);
-	set_current_blocked(&mask);
-
-	section->open = true;
-	section->deferred = false;
-	WRITE_ONCE(section->in_budget, true);
+	scoped_guard(spinlock_irq, &current->sighand->siglock)
+		WRITE_ONCE(section->open, true);
 	hrtimer_start(&section->timer, budget_ns, HRTIMER_MODE_REL_PINNED_HARD);
 	return ++section->token;
 }
@@ -216,31 +284,26 @@ long __ukl_section_end(unsigned long token)
 }
 
 /*
- * Takes the parent's section and batching away from a new @child. It has a copy
- * of the signal mask and of the batching flag, but nothing that would end them.
+ * Starts a new @child outside its parent's batch. It is outside the parent's
+ * section already, because it has no record.
  *
  * Context: Process context, in the parent, from copy_thread(). @child cannot
  * run yet, so it needs no lock.
  */
 void __ukl_copy_thread(struct task_struct *child)
 {
-	struct section *section = section_of(current);
-
 	task_thread_info(child)->status &= ~UKL_TS_BATCHING;
-	if (section && section->open)
-		sigandnsets(&child->blocked, &child->blocked, &section->held);
 }
 
 /*
- * Closes @task's section and frees its record, on exec and exit. @task is
- * current, except after a fork that failed, and then it has no record.
+ * Closes the current thread's section and frees its record, on exec and exit.
  *
  * Context: Process context. Does not sleep. Takes and releases sections_lock,
  * and the locks that close_section() does.
  */
-void __ukl_forget_section(struct task_struct *task)
+void __ukl_forget_section(void)
 {
-	struct section *section = section_of(task);
+	struct section *section = section_of(current);
 
 	if (!section)
 		return;

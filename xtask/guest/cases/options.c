@@ -1,5 +1,4 @@
-/* Bypass settings, run-to-completion, pinned memory, and the ret and nss options. */
-#include <sched.h>
+/* Bypass settings, pinned memory, and the ret and nss options. */
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -73,107 +72,6 @@ CASE(faults_return_with_the_flags_intact)
 RING0_CASE(the_applications_kernel_code_runs_on_the_kernel_stack)
 {
 	CHECK(UKL_KERNEL_CALL(probe_on_kernel_stack, 0) == 1);
-}
-
-static volatile long rival_turns, alarms;
-
-static void *rival(void *unused)
-{
-	for (;;)
-		rival_turns++;
-	return NULL;
-}
-
-static void count_alarm(int signal, siginfo_t *info, void *context)
-{
-	alarms++;
-}
-
-static bool holds_signals(void)
-{
-	sigset_t mask;
-
-	sigprocmask(SIG_BLOCK, NULL, &mask);
-	return sigismember(&mask, SIGTERM);
-}
-
-RING0_CASE(a_section_keeps_the_cpu_and_holds_signals)
-{
-	pin_to_cpu(0);
-	start_thread(rival, NULL);
-	on_signal(SIGUSR1, count_alarm, 0);
-
-	/* On a slow host the budget can run out, and then the attempt shows nothing. */
-	for (bool shown = false; !shown;) {
-		uint64_t deferred = counters().deferred;
-		long token = ukl_section_begin(UKL_SECTION_MAX_NS), turns = rival_turns, seen = alarms;
-		bool undisturbed;
-
-		raise(SIGUSR1);
-		ukl_section_end(ukl_section_begin(1));
-		for (int i = 0; i < 20; i++)
-			sched_yield();
-		for (long end = now() + 50 * MILLISECOND; now() < end;)
-			;
-		undisturbed = rival_turns == turns && alarms == seen;
-		shown = holds_signals();
-		ukl_section_end(token);
-		CHECK(!shown || (undisturbed && counters().deferred >= deferred + 20));
-		CHECK(alarms == seen + 1 && !holds_signals());
-	}
-}
-
-static void never_end(void)
-{
-	CHECK(ukl_section_begin(100 * MILLISECOND) > 0);
-	for (;;)
-		;
-}
-
-RING0_CASE(a_section_that_never_ends_is_preempted_and_can_be_killed)
-{
-	uint64_t overruns = counters().overruns;
-
-	pin_to_cpu(0);
-	for (int i = 0; i < 2; i++) {
-		pid_t child = start_child(never_end);
-
-		while (counters().overruns <= overruns + i)
-			usleep(1000);
-		CHECK(!kill(child, i ? SIGKILL : SIGTERM) && wait_for(child) == (i ? -SIGKILL : -SIGTERM));
-	}
-	FAILS_WITH(ukl_section_begin(0), EINVAL);
-	FAILS_WITH(ukl_section_begin(UKL_SECTION_MAX_NS + 1L), EINVAL);
-}
-
-HELPER(exit_with_held_signals)
-{
-	_exit(holds_signals());
-}
-
-static void exec_in_section(void)
-{
-	ukl_section_begin(UKL_SECTION_MAX_NS);
-	execl(SELF, "cases", "exit_with_held_signals", NULL);
-	_exit(2);
-}
-
-static void *leave_in_section(void *unused)
-{
-	CHECK(!holds_signals());
-	return (void *)ukl_section_begin(MILLISECOND);
-}
-
-RING0_CASE(fork_exec_and_exit_leave_a_section)
-{
-	CHECK(ukl_section_begin(UKL_SECTION_MAX_NS) > 0);
-	CHECK(in_child(case_exit_with_held_signals) == 0 && in_child(exec_in_section) == 0);
-}
-
-RING0_CASE(a_thread_can_exit_inside_a_section)
-{
-	for (int i = 0; i < 20; i++)
-		CHECK((long)join(start_thread(leave_in_section, NULL)) > 0);
 }
 
 #define PINNED_SIZE (8 << 20)

@@ -83,10 +83,10 @@ fn bypass_guards_nest_and_survive_a_panic() {
     assert_eq!(seen, [possible, false, possible, false, possible, possible]);
 }
 
-/// Whether this thread is in a run-to-completion section, which shows as blocked signals.
+/// Whether this thread is in a run-to-completion section, where a new guard gets no token.
 fn in_section() -> bool {
-    let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
-    !status.contains("SigBlk:\t0000000000000000")
+    let guard = RunToCompletion::begin(RunToCompletion::MAX_BUDGET).unwrap();
+    mode() != Mode::Linux && format!("{guard:?}").contains("token: 0,")
 }
 
 fn sections_nest_and_survive_forget() {
