@@ -98,8 +98,8 @@ long ukl_section_begin(uint64_t budget_ns);
 void ukl_section_end(long token);
 
 /*
- * Zeroed kernel memory that never faults, and that any call accepts. A child
- * shares it after fork. It is freed when no process has it any more.
+ * Zeroed memory that never faults, and that any call accepts. A child shares it
+ * after fork, as with MAP_SHARED. It is freed when no process has it any more.
  */
 void *ukl_pinned_alloc(size_t size);
 int ukl_pinned_free(void *buffer, size_t size);

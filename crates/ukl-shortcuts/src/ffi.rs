@@ -138,7 +138,7 @@ extern "C" fn ukl_section_end(token: c_long) {
 
 #[unsafe(no_mangle)]
 extern "C" fn ukl_pinned_alloc(size: size_t) -> *mut c_void {
-    or_errno(pinned::allocate(size).map(|bytes| bytes.as_ptr().cast()), ptr::null_mut())
+    or_errno(pinned::allocate_shared(size).map(|bytes| bytes.as_ptr().cast()), ptr::null_mut())
 }
 
 #[unsafe(no_mangle)]

@@ -2,18 +2,19 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
 use std::{fmt, slice};
 
-use libc::c_ulong;
+use libc::{c_int, c_ulong};
 
 use crate::gate::entry;
 use crate::{Errno, Result};
 
-/// Zeroed bytes of kernel memory, which are never moved or reclaimed, and so never fault.
+/// Zeroed bytes which are never moved or reclaimed, and so never fault.
 ///
-/// They are mapped among the application's own memory, so the shortcuts and every system call
-/// accept them. They are freed on drop, or when the process dies.
+/// They are ordinary memory in every other way, so the shortcuts and every system call accept
+/// them. They are freed on drop, or when the process dies.
 ///
-/// After `fork`, parent and child share the bytes, as with `MAP_SHARED`, until both let go.
-/// Outside ring 0 the buffer is a shared mapping, locked as far as `RLIMIT_MEMLOCK` allows.
+/// `fork` copies the bytes at once, so neither process sees the other's writes. The child's copy
+/// is not pinned, and the parent's is not freed until the child has let go of its own.
+/// Outside ring 0 the buffer is a private mapping, locked as far as `RLIMIT_MEMLOCK` allows.
 ///
 /// ```
 /// let mut buffer = ukl_shortcuts::PinnedBuffer::new(64 << 10)?;
@@ -36,8 +37,8 @@ use crate::{Errno, Result};
 /// - **Mapped:** the bytes are one whole readable and writable mapping, from [`new`](Self::new)
 ///   until the drop.
 /// - **Initialised:** the kernel zeroed them, and they have had only bytes written to them since.
-/// - **Owned:** nothing else in this process refers to them.
-#[doc(alias = "ukl_pinned_alloc", alias = "vmalloc")]
+/// - **Owned:** nothing else refers to them, in this process or in another.
+#[doc(alias = "ukl_pinned_alloc", alias = "mlock")]
 pub struct PinnedBuffer {
     bytes: NonNull<[u8]>,
 }
@@ -55,8 +56,8 @@ impl PinnedBuffer {
     ///
     /// [`Errno::INVAL`] if `length` is zero, and [`Errno::NOMEM`] if that much is not free.
     pub fn new(length: usize) -> Result<Self> {
-        // INVARIANT: the mapping is new, zeroed and `length` bytes long, and only we know of it.
-        let start = allocate(length)?;
+        // INVARIANT: the mapping is new, private, zeroed and `length` bytes long.
+        let start = allocate_private(length)?;
         Ok(Self { bytes: NonNull::slice_from_raw_parts(start, length) })
     }
 }
@@ -93,19 +94,37 @@ impl fmt::Debug for PinnedBuffer {
     }
 }
 
-/// A new, zeroed mapping, which `munmap` frees.
-pub(crate) fn allocate(length: usize) -> Result<NonNull<u8>> {
+/// A new, zeroed mapping, which `munmap` frees, and of which a child gets a copy.
+fn allocate_private(length: usize) -> Result<NonNull<u8>> {
     // SAFETY: the entry point takes an integer, and maps memory where there was none.
-    let address = match unsafe { entry!(__ukl_map_pinned(length as c_ulong)) } {
+    let pinned = unsafe { entry!(__ukl_map_pinned_private(length as c_ulong)) };
+    or_ordinary_mapping(pinned, length, libc::MAP_PRIVATE)
+}
+
+/// A new, zeroed mapping, which `munmap` frees, and which a child shares.
+#[cfg(feature = "ffi")]
+pub(crate) fn allocate_shared(length: usize) -> Result<NonNull<u8>> {
+    // SAFETY: the entry point takes an integer, and maps memory where there was none.
+    let pinned = unsafe { entry!(__ukl_map_pinned(length as c_ulong)) };
+    or_ordinary_mapping(pinned, length, libc::MAP_SHARED)
+}
+
+/// The address that the kernel gave, or if it could not be asked, an ordinary mapping's.
+fn or_ordinary_mapping(
+    pinned: Result<usize>,
+    length: usize,
+    sharing: c_int,
+) -> Result<NonNull<u8>> {
+    let address = match pinned {
         Ok(address) => ptr::with_exposed_provenance_mut(address),
-        Err(Errno::NOSYS) => map_shared(length)?,
+        Err(Errno::NOSYS) => map_locked(length, sharing)?,
         Err(errno) => return Err(errno),
     };
     NonNull::new(address).ok_or(Errno::NOMEM)
 }
 
 /// The nearest thing to pinned memory that an ordinary process can have.
-fn map_shared(length: usize) -> Result<*mut u8> {
+fn map_locked(length: usize, sharing: c_int) -> Result<*mut u8> {
     // Populating more than there is would wake the OOM killer, where the kernel's path fails.
     // SAFETY: sysconf takes no pointer.
     let physical_memory =
@@ -113,7 +132,7 @@ fn map_shared(length: usize) -> Result<*mut u8> {
     if length > physical_memory as usize {
         return Err(Errno::NOMEM);
     }
-    let flags = libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_POPULATE;
+    let flags = sharing | libc::MAP_ANONYMOUS | libc::MAP_POPULATE;
     // SAFETY: without MAP_FIXED, this maps memory where there was none.
     let address = unsafe {
         libc::mmap(ptr::null_mut(), length, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0)

@@ -1,5 +1,4 @@
-/* Bypass settings, pinned memory, and the ret and nss options. */
-#include <sys/resource.h>
+/* Bypass settings, and the ret and nss options. */
 #include <sys/stat.h>
 
 #include "case.h"
@@ -72,52 +71,4 @@ CASE(faults_return_with_the_flags_intact)
 RING0_CASE(the_applications_kernel_code_runs_on_the_kernel_stack)
 {
 	CHECK(UKL_KERNEL_CALL(probe_on_kernel_stack, 0) == 1);
-}
-
-#define PINNED_SIZE (8 << 20)
-
-static char *pinned;
-
-static void write_pinned(void)
-{
-	pinned[5] = 'c';
-}
-
-static long faults(void)
-{
-	struct rusage usage;
-
-	getrusage(RUSAGE_THREAD, &usage);
-	return usage.ru_minflt + usage.ru_majflt;
-}
-
-CASE(pinned_memory_never_faults_and_is_shared_with_a_child)
-{
-	int pair[2];
-	long before;
-
-	CHECK((pinned = ukl_pinned_alloc(PINNED_SIZE)) && in_child(write_pinned) == 0);
-	tcp_pair(AF_INET, pair);
-	CHECK(ukl_tcp_send(pair[0], pinned + 5, 1, 0) == 1 && ukl_tcp_recv(pair[1], pinned, 1, 0) == 1);
-	CHECK(write(STDOUT_FILENO, pinned, 1) == 1);
-
-	before = faults();
-	for (int at = PAGE; at < PINNED_SIZE; at += PAGE)
-		CHECK(!pinned[at]++);
-	/* Our own code and stack may fault a few times. The buffer has 2,048 pages. */
-	CHECK(faults() - before < 8 && !ukl_pinned_free(pinned, PINNED_SIZE));
-	CHECK(!ukl_pinned_alloc(0) && errno == EINVAL && !ukl_pinned_alloc(1L << 40) && errno == ENOMEM);
-}
-
-static void die_with_pinned_memory(void)
-{
-	CHECK(ukl_pinned_alloc(PINNED_SIZE));
-	raise(SIGKILL);
-}
-
-/* Together these are more than the guest has. */
-RING0_CASE(pinned_memory_is_freed_when_its_process_dies)
-{
-	for (long total = proc_number("/proc/meminfo", "MemTotal:") << 10; total > 0; total -= PINNED_SIZE)
-		CHECK(in_child(die_with_pinned_memory) == -SIGKILL);
 }

@@ -124,8 +124,12 @@ long __ukl_section_end(unsigned long token);
 /* Turns this thread's batching of sends on or off, and returns the old setting. */
 long __ukl_set_batching(long on);
 
-/* Maps new kernel memory into the process, and returns its address. */
+/*
+ * Map new memory that never faults, and return its address. After fork, a child
+ * shares the first kind, and has its own copy of the second.
+ */
 long __ukl_map_pinned(unsigned long size);
+long __ukl_map_pinned_private(unsigned long size);
 
 /* Stand in for sendto() and recvfrom() without an address. */
 long __ukl_tcp_send(int fd, const void *buf, unsigned long len, unsigned int flags);

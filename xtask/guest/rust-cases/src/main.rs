@@ -1,5 +1,7 @@
 //! The cases that are written in Rust. They follow the rules in ../cases/case.h.
 
+mod pinned;
+
 use std::backtrace::Backtrace;
 use std::io::{IoSlice, IoSliceMut, Read, Write};
 use std::net::{TcpListener, UdpSocket};
@@ -11,7 +13,7 @@ use ukl_shortcuts::{
     mode, tcp, udp,
 };
 
-const CASES: [(&str, fn()); 7] = [
+const CASES: &[(&str, fn())] = &[
     ("a_panic_unwinds_with_a_named_backtrace", a_panic_unwinds_with_a_named_backtrace),
     ("bypass_guards_nest_and_survive_a_panic", bypass_guards_nest_and_survive_a_panic),
     ("sections_nest_and_survive_forget", sections_nest_and_survive_forget),
@@ -19,6 +21,8 @@ const CASES: [(&str, fn()); 7] = [
     ("tokio_moves_more_than_the_buffers_hold", tokio_moves_more_than_the_buffers_hold),
     ("kernel_functions_are_called_only_in_ring0", kernel_functions_are_called_only_in_ring0),
     ("the_mode_is_the_one_that_was_linked", the_mode_is_the_one_that_was_linked),
+    ("a_child_has_its_own_copy_of_a_pinned_buffer", pinned::a_child_has_its_own_copy),
+    ("a_pinned_buffer_is_freed_on_drop_and_on_exit", pinned::is_freed_on_drop_and_on_exit),
 ];
 
 fn main() {
