@@ -1,4 +1,4 @@
-use crate::gate;
+use crate::{Errno, Mode, gate, mode};
 
 /// Names any function of the kernel, as a [`KernelFunction`].
 ///
@@ -32,7 +32,8 @@ impl KernelFunction {
     }
 
     /// Calls it through the gate, with up to six integer or pointer arguments, and returns all
-    /// of RAX. Outside ring 0 there is nothing to call, and the result is `None`.
+    /// of RAX. Outside ring 0 there is nothing to call, and the result is `None`. So it is under
+    /// a seccomp filter that allows only Linux's calls.
     ///
     /// It runs on the kernel stack, in the context of a system call, so it may sleep. As there,
     /// a result of `-ERESTARTSYS` with a signal pending restarts the call.
@@ -53,6 +54,9 @@ impl KernelFunction {
     #[inline]
     pub unsafe fn call<const N: usize>(self, arguments: [usize; N]) -> Option<isize> {
         // SAFETY: as the caller has promised.
-        unsafe { gate::call_in_ring0(self.0, gate::NO_SYSCALL, arguments) }
+        let returned = unsafe { gate::call_in_ring0(self.0, gate::NO_SYSCALL, arguments) }?;
+        // A function may return ENOSYS itself. A filter that refuses it also hides the mode.
+        let refused = Errno::check(returned) == Err(Errno::NOSYS) && mode() == Mode::Linux;
+        if refused { None } else { Some(returned) }
     }
 }

@@ -38,8 +38,8 @@ macro_rules! __import {
 ///
 /// - `entry!(function(a, b), in_place_of = libc::SYS_name)` is for a shortcut. Where the shortcut
 ///   cannot be taken, that system call is made with the same arguments.
-/// - `entry!(function(a, b))` is for a service that no system call gives. Outside ring 0 it fails
-///   with [`Errno::NOSYS`].
+/// - `entry!(function(a, b))` is for a service that no system call gives. It fails with
+///   [`Errno::NOSYS`] outside ring 0, and under a seccomp filter that does not allow it.
 macro_rules! entry {
     ($name:ident($($argument:expr),*)) => {
         $crate::gate::entry!($name($($argument),*), in_place_of = $crate::gate::NO_SYSCALL)

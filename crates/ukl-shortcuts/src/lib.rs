@@ -1,7 +1,8 @@
 //! Safe, direct calls into the kernel, for an application that ukl runs in ring 0.
 //!
 //! The same program builds and runs on ordinary Linux, where each call takes the ordinary
-//! path and gives the same result. [`mode`] says which is happening.
+//! path and gives the same result. [`mode`] says which is happening. It also acts as on Linux
+//! under a seccomp filter that allows only Linux's system calls.
 //!
 //! ```
 //! use std::net::{TcpListener, TcpStream};

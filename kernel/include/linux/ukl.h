@@ -32,6 +32,9 @@ bool __ukl_foreign_link(const struct inode *folder, const struct inode *link);
 void __ukl_judge_segment(struct file *file, const struct kern_ipc_perm *segment);
 bool __ukl_refuses_mmap(const struct file *file, unsigned long flags, unsigned long *vm_flags);
 
+bool __ukl_spares_call(u32 action);
+int __ukl_refuse_call(void);
+
 DECLARE_STATIC_KEY_FALSE(__ukl_sections_used);
 bool __ukl_defer_switch(struct task_struct *task);
 sigset_t *__ukl_add_held(struct task_struct *task, sigset_t *mask);
@@ -72,6 +75,8 @@ static inline bool __ukl_keeps_cpu(struct task_struct *task) { return false; }
 static inline void __ukl_wait_with_mask(void) { }
 static inline void __ukl_await_signals(const sigset_t *signals) { }
 static inline void __ukl_forget_section(void) { }
+static inline bool __ukl_spares_call(u32 action) { return false; }
+static inline int __ukl_refuse_call(void) { return 0; }
 
 #define __ukl_blocked(task)	(&(task)->blocked)
 

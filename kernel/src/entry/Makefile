@@ -2,6 +2,7 @@
 # Entering and leaving the kernel. hooks.S and macros.S are only included.
 
 obj-y += gate.o frame.o trap.o dispatch.o task.o guard.o image.o boot.o
+obj-$(CONFIG_SECCOMP) += seccomp.o
 
 # The entry code runs before tracing and the sanitizers are safe.
 KASAN_SANITIZE_trap.o := n

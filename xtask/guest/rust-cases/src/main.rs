@@ -9,8 +9,8 @@ use std::{env, mem, panic, thread};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use ukl_shortcuts::{
-    Bypass, Mode, PinnedBuffer, RecvFlags, RunToCompletion, SendFlags, counters, kernel_function,
-    mode, tcp, udp,
+    Bypass, Mode, PinnedBuffer, RecvFlags, RunToCompletion, SendBatch, SendFlags, counters,
+    kernel_function, mode, tcp, udp,
 };
 
 const CASES: &[(&str, fn())] = &[
@@ -23,6 +23,7 @@ const CASES: &[(&str, fn())] = &[
     ("the_mode_is_the_one_that_was_linked", the_mode_is_the_one_that_was_linked),
     ("a_child_has_its_own_copy_of_a_pinned_buffer", pinned::a_child_has_its_own_copy),
     ("a_pinned_buffer_is_freed_on_drop_and_on_exit", pinned::is_freed_on_drop_and_on_exit),
+    ("guards_outlive_the_coming_of_a_seccomp_filter", guards_outlive_the_coming_of_a_filter),
 ];
 
 fn main() {
@@ -178,4 +179,38 @@ fn kernel_functions_are_called_only_in_ring0() {
     let power = unsafe { kernel_function!(int_pow).call([2, 10]) };
     let expected = if mode() == Mode::Linux { None } else { Some(1024) };
     assert_eq!(power, expected);
+}
+
+/// Installs a seccomp filter that kills the process for any call that Linux does not have.
+fn allow_only_linuxs_calls() {
+    let instruction =
+        |code: u32, jf, k| libc::sock_filter { code: code.try_into().unwrap(), jt: 0, jf, k };
+    let mut code = [
+        // The call's number is the first word of the data.
+        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        instruction(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, 1, 600),
+        instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_KILL_PROCESS),
+        instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let program = libc::sock_fprog { len: 4, filter: code.as_mut_ptr() };
+    let filter_mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
+    // SAFETY: the kernel only reads the program, during the call.
+    let result = unsafe { libc::prctl(libc::PR_SET_SECCOMP, filter_mode, &raw const program) };
+    assert_eq!(result, 0);
+}
+
+fn guards_outlive_the_coming_of_a_filter() {
+    let guards = (
+        Bypass::for_calls(100),
+        SendBatch::begin(),
+        RunToCompletion::begin(RunToCompletion::MAX_BUDGET).unwrap(),
+        PinnedBuffer::new(1).unwrap(),
+    );
+    allow_only_linuxs_calls();
+    drop(guards);
+
+    assert_eq!(mode(), Mode::Linux);
+    assert_eq!(PinnedBuffer::new(1).unwrap()[..], [0]);
+    // SAFETY: int_pow takes two integers, and only computes.
+    assert_eq!(unsafe { kernel_function!(int_pow).call([2, 10]) }, None);
 }
