@@ -1,8 +1,10 @@
+use crate::{Errno, Result};
+
 bitflags::bitflags! {
-    /// The `MSG_*` flags for sending.
+    /// The `MSG_*` flags for sending. A call fails with [`Errno::INVAL`] for any other bit.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct SendFlags: u32 {
-        /// Fail with [`Errno::AGAIN`](crate::Errno::AGAIN) in place of waiting.
+        /// Fail with [`Errno::AGAIN`] in place of waiting.
         const DONTWAIT = libc::MSG_DONTWAIT as u32;
         /// More will follow, so hold a partial segment back.
         const MORE = libc::MSG_MORE as u32;
@@ -12,10 +14,10 @@ bitflags::bitflags! {
         const OOB = libc::MSG_OOB as u32;
     }
 
-    /// The `MSG_*` flags for receiving.
+    /// The `MSG_*` flags for receiving. A call fails with [`Errno::INVAL`] for any other bit.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct RecvFlags: u32 {
-        /// Fail with [`Errno::AGAIN`](crate::Errno::AGAIN) in place of waiting.
+        /// Fail with [`Errno::AGAIN`] in place of waiting.
         const DONTWAIT = libc::MSG_DONTWAIT as u32;
         /// Receive urgent data.
         const OOB = libc::MSG_OOB as u32;
@@ -27,19 +29,19 @@ bitflags::bitflags! {
 }
 
 impl SendFlags {
-    /// The bits of the flags above, and no others. Safe code can set any bit, and one such as
-    /// `MSG_ZEROCOPY` would have the kernel read a buffer after the call has returned.
+    /// The bits, if all are flags above. Safe code can set any bit, and one such as `MSG_ZEROCOPY`
+    /// would have the kernel read a buffer after the call has returned.
     #[inline]
-    pub(crate) fn known_bits(self) -> u32 {
-        (self & Self::all()).bits()
+    pub(crate) fn checked_bits(self) -> Result<u32> {
+        if Self::all().contains(self) { Ok(self.bits()) } else { Err(Errno::INVAL) }
     }
 }
 
 impl RecvFlags {
-    /// The bits of the flags above, and no others. Safe code can set any bit, and one such as
-    /// `MSG_TRUNC` would have the kernel report more bytes than it wrote.
+    /// The bits, if all are flags above. Safe code can set any bit, and one such as `MSG_TRUNC`
+    /// would have the kernel report more bytes than it wrote.
     #[inline]
-    pub(crate) fn known_bits(self) -> u32 {
-        (self & Self::all()).bits()
+    pub(crate) fn checked_bits(self) -> Result<u32> {
+        if Self::all().contains(self) { Ok(self.bits()) } else { Err(Errno::INVAL) }
     }
 }

@@ -17,7 +17,7 @@ const MAX_BUFFERS: usize = libc::UIO_MAXIOV as usize;
 #[doc(alias = "ukl_tcp_send")]
 #[inline]
 pub fn send(socket: impl AsFd, buffer: &[u8], flags: SendFlags) -> Result<usize> {
-    let flags = flags.known_bits();
+    let flags = flags.checked_bits()?;
     // SAFETY: the kernel reads only the slice, and with these flags only during the call.
     unsafe {
         raw::tcp_send(socket.as_fd().as_raw_fd(), buffer.as_ptr().cast(), buffer.len(), flags)
@@ -47,7 +47,7 @@ pub fn send(socket: impl AsFd, buffer: &[u8], flags: SendFlags) -> Result<usize>
 #[doc(alias = "ukl_tcp_recv")]
 #[inline]
 pub fn recv(socket: impl AsFd, buffer: &mut [u8], flags: RecvFlags) -> Result<usize> {
-    let flags = flags.known_bits();
+    let flags = flags.checked_bits()?;
     // SAFETY: the kernel writes only the slice, which is ours alone, and any bytes suit it.
     unsafe {
         raw::tcp_recv(socket.as_fd().as_raw_fd(), buffer.as_mut_ptr().cast(), buffer.len(), flags)
@@ -63,7 +63,7 @@ pub fn send_vectored(
     flags: SendFlags,
 ) -> Result<usize> {
     let count = buffers.len().min(MAX_BUFFERS);
-    let flags = flags.known_bits();
+    let flags = flags.checked_bits()?;
     // SAFETY: an IoSlice has the layout of an iovec, and each is a live slice.
     unsafe {
         raw::tcp_send_vectored(socket.as_fd().as_raw_fd(), buffers.as_ptr().cast(), count, flags)
@@ -79,7 +79,7 @@ pub fn recv_vectored(
     flags: RecvFlags,
 ) -> Result<usize> {
     let count = buffers.len().min(MAX_BUFFERS);
-    let flags = flags.known_bits();
+    let flags = flags.checked_bits()?;
     // SAFETY: an IoSliceMut has the layout of an iovec, and each is a slice that is ours alone.
     unsafe {
         raw::tcp_recv_vectored(socket.as_fd().as_raw_fd(), buffers.as_ptr().cast(), count, flags)

@@ -54,7 +54,7 @@ pub fn recv_from(
     flags: RecvFlags,
 ) -> Result<(usize, Option<SocketAddr>)> {
     let fd = socket.as_fd().as_raw_fd();
-    let flags = flags.known_bits();
+    let flags = flags.checked_bits()?;
     let mut from = Address { bytes: [0; Address::SIZE] };
     let mut size = Address::SIZE as c_int;
     // SAFETY: the kernel writes only the slice, `size`, and at most `size` bytes of `from`.
@@ -78,7 +78,7 @@ fn send_to_address(
     to: Option<&Address>,
 ) -> Result<usize> {
     let fd = socket.as_fd().as_raw_fd();
-    let flags = flags.known_bits();
+    let flags = flags.checked_bits()?;
     let size = if to.is_some() { Address::SIZE as c_int } else { 0 };
     let to = to.map_or(ptr::null(), ptr::from_ref);
     // SAFETY: the kernel reads only the slice and the address, and only during the call.
