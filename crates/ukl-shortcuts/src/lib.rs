@@ -30,6 +30,7 @@
 //! | Seeing what ran | [`mode`], [`counters`] |
 
 mod batch;
+mod buffer;
 mod bypass;
 mod errno;
 #[cfg(feature = "ffi")]
@@ -47,6 +48,7 @@ pub mod tokio;
 pub mod udp;
 
 pub use batch::SendBatch;
+pub use buffer::{SpareCapacity, UninitBuffer, spare_capacity};
 pub use bypass::Bypass;
 pub use errno::{Errno, Result};
 pub use flags::{RecvFlags, SendFlags};

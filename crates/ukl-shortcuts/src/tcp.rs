@@ -8,7 +8,7 @@ use std::net::{self, ToSocketAddrs};
 use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
-use crate::{RecvFlags, Result, SendFlags, raw};
+use crate::{RecvFlags, Result, SendFlags, UninitBuffer, buffer, raw};
 
 /// The most buffers that one call takes.
 const MAX_BUFFERS: usize = libc::UIO_MAXIOV as usize;
@@ -52,6 +52,38 @@ pub fn recv(socket: impl AsFd, buffer: &mut [u8], flags: RecvFlags) -> Result<us
     unsafe {
         raw::tcp_recv(socket.as_fd().as_raw_fd(), buffer.as_mut_ptr().cast(), buffer.len(), flags)
     }
+}
+
+/// Like [`recv`], into memory that need not be initialised.
+///
+/// ```
+/// # use std::io::Write;
+/// # let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+/// # let mut client = std::net::TcpStream::connect(listener.local_addr()?)?;
+/// # let (server, _) = listener.accept()?;
+/// use std::mem::MaybeUninit;
+/// use ukl_shortcuts::{RecvFlags, spare_capacity, tcp};
+///
+/// client.write_all(b"GET /")?;
+/// let mut buffer = [MaybeUninit::uninit(); 4];
+/// let (method, _rest) = tcp::recv_uninit(&server, &mut buffer, RecvFlags::WAITALL)?;
+/// assert_eq!(method, b"GET ");
+///
+/// let mut path = Vec::with_capacity(4096);
+/// tcp::recv_uninit(&server, spare_capacity(&mut path), RecvFlags::empty())?;
+/// assert_eq!(path, b"/");
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[inline]
+pub fn recv_uninit<B: UninitBuffer>(
+    socket: impl AsFd,
+    buffer: B,
+    flags: RecvFlags,
+) -> Result<B::Output> {
+    let fd = socket.as_fd().as_raw_fd();
+    let flags = flags.checked_bits()?;
+    // SAFETY: the kernel writes only the range, and with these flags it writes all that it counts.
+    unsafe { buffer::fill(buffer, |start, length| raw::tcp_recv(fd, start, length, flags)) }
 }
 
 /// Like [`send`], from several buffers in order. It looks at the first 1,024.

@@ -22,9 +22,9 @@ use std::net::{SocketAddr, SocketAddrV6};
 use std::os::fd::{AsFd, AsRawFd};
 use std::ptr;
 
-use libc::{AF_INET, AF_INET6, c_int, in_addr, in6_addr, sockaddr_in, sockaddr_in6};
+use libc::{AF_INET, AF_INET6, c_int, c_void, in_addr, in6_addr, sockaddr_in, sockaddr_in6};
 
-use crate::{RecvFlags, Result, SendFlags, raw};
+use crate::{RecvFlags, Result, SendFlags, UninitBuffer, buffer, raw};
 
 /// Sends one datagram to the address that the socket is connected to.
 #[inline]
@@ -44,8 +44,14 @@ pub fn send_to(
     send_to_address(socket, buffer, flags, Some(&Address::from(to)))
 }
 
-/// Receives one datagram, and loses what does not fit. Returns the length that was kept, and
-/// the sender if it has an IP address.
+/// Receives one datagram, and loses what does not fit. Returns the length that was kept.
+#[inline]
+pub fn recv(socket: impl AsFd, buffer: &mut [u8], flags: RecvFlags) -> Result<usize> {
+    // SAFETY: the range is the slice, which is ours alone, and any bytes suit it.
+    unsafe { recv_with_address(socket, buffer.as_mut_ptr().cast(), buffer.len(), flags, None) }
+}
+
+/// Like [`recv`], and also returns the sender if it has an IP address.
 #[doc(alias = "ukl_udp_recv", alias = "recvfrom")]
 #[inline]
 pub fn recv_from(
@@ -53,22 +59,60 @@ pub fn recv_from(
     buffer: &mut [u8],
     flags: RecvFlags,
 ) -> Result<(usize, Option<SocketAddr>)> {
+    let mut from = Address::EMPTY;
+    let start = buffer.as_mut_ptr().cast();
+    // SAFETY: the range is the slice, which is ours alone, and any bytes suit it.
+    let length = unsafe { recv_with_address(socket, start, buffer.len(), flags, Some(&mut from)) }?;
+    Ok((length, from.decode()))
+}
+
+/// Like [`recv`], into memory that need not be initialised.
+#[inline]
+pub fn recv_uninit<B: UninitBuffer>(
+    socket: impl AsFd,
+    buffer: B,
+    flags: RecvFlags,
+) -> Result<B::Output> {
+    // SAFETY: `fill` gives a range that is ours alone, and the kernel writes all that it counts.
+    unsafe {
+        buffer::fill(buffer, |start, length| recv_with_address(socket, start, length, flags, None))
+    }
+}
+
+/// Like [`recv_from`], into memory that need not be initialised.
+#[inline]
+pub fn recv_from_uninit<B: UninitBuffer>(
+    socket: impl AsFd,
+    buffer: B,
+    flags: RecvFlags,
+) -> Result<(B::Output, Option<SocketAddr>)> {
+    let mut from = Address::EMPTY;
+    // SAFETY: `fill` gives a range that is ours alone, and the kernel writes all that it counts.
+    let received = unsafe {
+        buffer::fill(buffer, |start, length| {
+            recv_with_address(socket, start, length, flags, Some(&mut from))
+        })
+    }?;
+    Ok((received, from.decode()))
+}
+
+/// # Safety
+///
+/// The kernel may write `length` bytes at `start`.
+#[inline]
+unsafe fn recv_with_address(
+    socket: impl AsFd,
+    start: *mut c_void,
+    length: usize,
+    flags: RecvFlags,
+    from: Option<&mut Address>,
+) -> Result<usize> {
     let fd = socket.as_fd().as_raw_fd();
     let flags = flags.checked_bits()?;
-    let mut from = Address { bytes: [0; Address::SIZE] };
+    let from = from.map_or(ptr::null_mut(), ptr::from_mut);
     let mut size = Address::SIZE as c_int;
-    // SAFETY: the kernel writes only the slice, `size`, and at most `size` bytes of `from`.
-    let length = unsafe {
-        raw::udp_recv(
-            fd,
-            buffer.as_mut_ptr().cast(),
-            buffer.len(),
-            flags,
-            (&raw mut from).cast(),
-            &raw mut size,
-        )
-    }?;
-    Ok((length, from.decode()))
+    // SAFETY: the kernel writes only the caller's range, `size`, and at most `size` bytes of `from`.
+    unsafe { raw::udp_recv(fd, start, length, flags, from.cast(), &raw mut size) }
 }
 
 fn send_to_address(
@@ -99,6 +143,7 @@ union Address {
 
 impl Address {
     const SIZE: usize = size_of::<sockaddr_in6>();
+    const EMPTY: Self = Self { bytes: [0; Self::SIZE] };
 
     /// The address, if it is an IP one.
     // Inlined, this would vanish from a caller that ignores the sender. The benchmark is one, and
@@ -129,7 +174,7 @@ impl Address {
 impl From<SocketAddr> for Address {
     fn from(from: SocketAddr) -> Self {
         // INVARIANT: the bytes that the shorter member leaves alone are zeros.
-        let mut address = Self { bytes: [0; Self::SIZE] };
+        let mut address = Self::EMPTY;
         match from {
             SocketAddr::V4(from) => {
                 address.v4 = sockaddr_in {

@@ -1,6 +1,7 @@
 //! The cases that are written in Rust. They follow the rules in ../cases/case.h.
 
 mod pinned;
+mod sockets;
 
 use std::backtrace::Backtrace;
 use std::io::{IoSlice, IoSliceMut, Read, Write};
@@ -24,6 +25,8 @@ const CASES: &[(&str, fn())] = &[
     ("a_child_has_its_own_copy_of_a_pinned_buffer", pinned::a_child_has_its_own_copy),
     ("a_pinned_buffer_is_freed_on_drop_and_on_exit", pinned::is_freed_on_drop_and_on_exit),
     ("guards_outlive_the_coming_of_a_seccomp_filter", guards_outlive_the_coming_of_a_filter),
+    ("uninitialised_buffers_take_the_shortcut", sockets::uninitialised_buffers_take_the_shortcut),
+    ("each_udp_receive_takes_the_shortcut", sockets::each_udp_receive_takes_the_shortcut),
 ];
 
 fn main() {
