@@ -27,6 +27,7 @@ const CASES: &[(&str, fn())] = &[
     ("guards_outlive_the_coming_of_a_seccomp_filter", guards_outlive_the_coming_of_a_filter),
     ("uninitialised_buffers_take_the_shortcut", sockets::uninitialised_buffers_take_the_shortcut),
     ("each_udp_receive_takes_the_shortcut", sockets::each_udp_receive_takes_the_shortcut),
+    ("tokios_halves_take_the_shortcut", sockets::tokios_halves_take_the_shortcut),
 ];
 
 fn main() {

@@ -3,6 +3,7 @@
 use std::mem::MaybeUninit;
 use std::net::{TcpListener, TcpStream, UdpSocket};
 
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use ukl_shortcuts::{
     Counters, Mode, RecvFlags, SendFlags, counters, mode, spare_capacity, tcp, udp,
 };
@@ -60,5 +61,38 @@ pub fn each_udp_receive_takes_the_shortcut() {
         let result = udp::recv_from_uninit(&receiver, spare_capacity(&mut received), peek);
         assert_eq!(result, Ok((4, sender.local_addr().ok())));
         assert_eq!(received, b"ping");
+    });
+}
+
+/// Checks that bytes go from `writer` to `reader`, and that both take the shortcut.
+async fn check_transfer(mut writer: impl AsyncWrite + Unpin, mut reader: impl AsyncRead + Unpin) {
+    let before = counters();
+    for number in 0..8 {
+        writer.write_u32(number).await.unwrap();
+        assert_eq!(reader.read_u32().await.unwrap(), number);
+    }
+    assert!(took_shortcut(before, |counters| counters.tcp_send));
+    assert!(took_shortcut(before, |counters| counters.tcp_recv));
+}
+
+pub fn tokios_halves_take_the_shortcut() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    listener.set_nonblocking(true).unwrap();
+    client.set_nonblocking(true).unwrap();
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+    runtime.block_on(async {
+        let listener = ukl_shortcuts::tokio::TcpListener::from_std(listener).unwrap();
+        let mut client = ukl_shortcuts::tokio::TcpStream::from_std(client).unwrap();
+        let (mut server, _) = listener.accept().await.unwrap();
+
+        let (_, writer) = client.split();
+        let (reader, _) = server.split();
+        check_transfer(writer, reader).await;
+
+        let (_, writer) = client.into_split();
+        let (reader, _) = server.into_split();
+        check_transfer(writer, reader).await;
     });
 }
