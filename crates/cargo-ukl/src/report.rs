@@ -86,11 +86,6 @@ pub fn events<'a>(ui: &'a Ui, bundle: &'a Bundle) -> impl Fn(Event) + 'a {
 
 /// Says whatever the user should know about a run that the guest saw through.
 fn outcome(ui: &Ui, outcome: &Outcome, bundle: &Bundle) {
-    if let Some(first) = outcome.complaints.first() {
-        let log = outcome.kernel_log.display();
-        ui.note(&format!("warning: the guest's kernel reported: {first}\nIts log is {log}"));
-    }
-
     let Exit::Signal(signal) = outcome.exit else { return };
     let signal = i32::from(signal);
     let name = signal_name(signal).map_or(format!("signal {signal}"), Into::into);

@@ -35,7 +35,7 @@ pub use outcome::{FAILED, Failure, Outcome, exit_status};
 pub use plan::{Access, Experiment, Mapping, OtherKernel, Plan, Text};
 pub use profile::Profile;
 pub use resolve::{Flags, resolve};
-pub use session::Handle;
+pub use session::{Handle, is_complaint};
 pub use streams::{Capture, Streams};
 pub use supervisor::Supervisor;
 pub use ukl_protocol::{Addressing, Crash, Exit, Lease};

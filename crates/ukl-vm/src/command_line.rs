@@ -31,7 +31,8 @@ pub fn kernel_command_line(platform: Platform) -> String {
 
     match platform {
         Platform::Qemu(accel) => {
-            line += " reboot=t cryptomgr.notests";
+            // The console is the host side's only view of a warning, so the guest cannot quieten it.
+            line += " ignore_loglevel reboot=t cryptomgr.notests";
             line += &emulation_arguments(accel);
         }
         // It has no power switch, and exits when the keyboard controller resets the machine.
@@ -108,7 +109,7 @@ mod tests {
             kernel_command_line(Platform::Firecracker),
             "console=ttyS0 panic=-1 oops=panic reboot=k"
         );
-        let qemu = "console=ttyS0 panic=-1 oops=panic reboot=t cryptomgr.notests";
+        let qemu = "console=ttyS0 panic=-1 oops=panic ignore_loglevel reboot=t cryptomgr.notests";
         assert_eq!(kernel_command_line(Platform::Qemu(Accel::Kvm)), qemu);
         assert_eq!(
             kernel_command_line(Platform::Qemu(Accel::Icount)),

@@ -1,7 +1,10 @@
 //! Bad input and failures: each is named, and leaves nothing behind.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
+
+use rustix::process::Signal;
 
 use crate::support::*;
 
@@ -149,6 +152,36 @@ fn a_panic_is_named_with_its_log() {
         .args(["--", "panic"])
         .refuses(&["kernel panicked", "NULL pointer dereference"]);
     assert_has(&fs::read_to_string(folder.join("log")).unwrap(), &["Linux version 6.12", "strlen"]);
+}
+
+#[test]
+fn a_kernel_warning_is_reported_once_and_the_status_stays_the_applications() {
+    for (how, status) in [("3", 3), ("quiet", 0)] {
+        let output = run(probe(), &format!("-- warn {how}")).output().unwrap();
+        let stderr = text(&output.stderr);
+        assert_eq!(output.status.code(), Some(status), "{stderr}");
+        assert_eq!(stderr.matches(KERNEL_WARNING).count(), 1, "{stderr}");
+        assert_has(&stderr, &["mm/page_alloc.c", "Its log is"]);
+    }
+}
+
+#[test]
+fn a_kernel_warning_is_reported_while_the_guest_runs() {
+    // A hung guest can only be stopped by force, and then gives no report of its own.
+    for (afterwards, signals) in
+        [("stay", &[Signal::TERM][..]), ("hang", &[Signal::INT, Signal::TERM])]
+    {
+        let mut guest = Running::start(&mut run(probe(), &format!("-- warn {afterwards}")));
+        let mut stderr = BufReader::new(guest.child.stderr.take().unwrap()).lines();
+        assert!(stderr.any(|line| line.unwrap().contains(KERNEL_WARNING)));
+
+        for &signal in signals {
+            guest.signal(signal);
+        }
+        // A warning that had waited for the end would have come with the timeout's status.
+        let status = guest.child.wait().unwrap().code();
+        assert!(matches!(status, Some(130 | 143)), "{status:?}");
+    }
 }
 
 #[test]

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/klog.h>
 #include <time.h>
 #include <ukl-shortcuts.h>
 #include <unistd.h>
@@ -93,6 +94,20 @@ static int forget_batch(bool spin)
 	return pause();
 }
 
+/* Makes the kernel log a WARNING. `how` is "quiet", "stay", "hang", or the status to exit with. */
+static int warn_kernel(const char *how)
+{
+	const int set_console_level = 8;
+
+	if (!strcmp(how, "quiet") && klogctl(set_console_level, NULL, 1))
+		return 93;
+	/* No block of 2^20 pages can exist. */
+	UKL_KERNEL_CALL(get_free_pages_noprof, 0, 20);
+	if (!strcmp(how, "hang"))
+		__asm__ volatile("cli\n1: jmp 1b");
+	return !strcmp(how, "stay") ? pause() : atoi(how);
+}
+
 int main(int argc, char **argv)
 {
 	const char *verb = argv[1], *object = argv[2];
@@ -136,6 +151,8 @@ int main(int argc, char **argv)
 			memset(block, 1, 1 << 20);
 	} else if (!strcmp(verb, "panic")) {
 		UKL_KERNEL_CALL(strlen, 0);
+	} else if (!strcmp(verb, "warn")) {
+		return warn_kernel(object);
 	} else if (!strcmp(verb, "hang")) {
 		__asm__ volatile("cli\n1: jmp 1b");
 	} else {

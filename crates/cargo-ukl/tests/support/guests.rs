@@ -88,8 +88,14 @@ impl Guests {
 
 impl Drop for Guests {
     fn drop(&mut self) {
+        let mut logs = String::new();
         for guest in fs::read_dir(self.folder.join("state/guests")).into_iter().flatten() {
-            let _ = self.ukl("stop --timeout 1").arg(guest.unwrap().file_name()).output();
+            let guest = guest.unwrap();
+            let _ = self.ukl("stop --timeout 1").arg(guest.file_name()).output();
+            logs += &text(&fs::read(guest.path().join("output.log")).unwrap_or_default());
+        }
+        if !std::thread::panicking() {
+            assert_no_kernel_warning(&logs);
         }
     }
 }

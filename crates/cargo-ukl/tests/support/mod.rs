@@ -18,6 +18,15 @@ use tempfile::TempDir;
 
 pub const MODES: [&str; 4] = ["linux", "base", "bypass", "shortcut"];
 
+/// What the tool says of a kernel's WARNING. That leaves the status alone, so the helpers here look
+/// for it, and fail the test.
+pub const KERNEL_WARNING: &str = "the guest's kernel reported: WARNING";
+
+#[track_caller]
+fn assert_no_kernel_warning(stderr: &str) {
+    assert!(!stderr.contains(KERNEL_WARNING), "{stderr}");
+}
+
 /// The tool, with `words` split at spaces.
 pub fn ukl(words: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_cargo-ukl"));
@@ -74,6 +83,7 @@ impl Expect for Command {
             text(&output.stdout),
             text(&output.stderr)
         );
+        assert_no_kernel_warning(&text(&output.stderr));
         output
     }
 }
@@ -199,6 +209,7 @@ impl Running {
         let mut stderr = String::new();
         self.child.stderr.take().unwrap().read_to_string(&mut stderr).unwrap();
         let status = self.child.wait().unwrap().code();
+        assert_no_kernel_warning(&stderr);
         Ending { status, stdout, stderr }
     }
 

@@ -21,6 +21,7 @@ use ukl_protocol::{Crash, Exit, ToGuest, ToHost};
 use ukl_vm::Machine;
 
 use self::console::Findings;
+pub use self::console::is_complaint;
 pub use self::handle::Handle;
 use self::input::Input;
 use self::port::Port;
@@ -87,6 +88,8 @@ pub struct Session {
     inputs: Receiver<Input>,
     port: Port,
     console: Option<JoinHandle<Findings>>,
+    /// The kernel's complaints that the caller has yet to be told of.
+    complaints: Receiver<String>,
     /// Connections to the guest agent that wait for the application to start.
     waiting_connections: Vec<UnixStream>,
     /// These two come from init just before its last message.
@@ -99,6 +102,7 @@ impl Session {
     pub fn start(machine: &Machine, settings: Settings, streams: Streams) -> Result<Self> {
         let log = BoundedLog::open(&settings.kernel_log)?;
         let (input_sender, inputs) = mpsc::channel();
+        let (complaint_sender, complaints) = mpsc::channel();
         let stuck_sender = input_sender.clone();
         let started = ukl_vm::start(machine, move |why| {
             let _ = stuck_sender.send(Input::Stuck(why));
@@ -112,7 +116,10 @@ impl Session {
             port: Port::open(started.port, streams, input_sender.clone())?,
             handle: Handle { inputs: input_sender, monitor: started.monitor },
             inputs,
-            console: Some(thread::spawn(move || console::record(started.console, log))),
+            console: Some(thread::spawn(move || {
+                console::record(started.console, log, &complaint_sender)
+            })),
+            complaints,
             waiting_connections: Vec::new(),
             crash: None,
             ran: Duration::ZERO,
@@ -135,6 +142,7 @@ impl Session {
         self.port.close_tunnels();
         let findings =
             self.console.take().and_then(|reader| reader.join().ok()).unwrap_or_default();
+        self.pass_complaints(tell);
 
         let kernel_log = self.settings.kernel_log.clone();
         match served {
@@ -158,6 +166,7 @@ impl Session {
         loop {
             let time_left = self.check_deadlines()?;
             let input = self.inputs.recv_timeout(time_left.min(POLL));
+            self.pass_complaints(tell);
             if on_interrupt == OnInterrupt::Abandon {
                 interrupt::check()?;
             }
@@ -192,6 +201,15 @@ impl Session {
                     );
                 }
             }
+        }
+    }
+
+    /// A server may never end, and a run may end with no outcome, so these do not wait for one.
+    fn pass_complaints(&self, tell: &mut dyn FnMut(Event)) {
+        let log = self.settings.kernel_log.display();
+        for complaint in self.complaints.try_iter() {
+            let text = format!("the guest's kernel reported: {complaint}\nIts log is {log}");
+            tell(Event::Warning(&text));
         }
     }
 
