@@ -40,24 +40,39 @@ static bool is_reply(struct sock *sk, struct msghdr *msg, size_t len)
 }
 
 /*
+ * Returns the socket's route, or NULL if the route or its MTU has changed. A
+ * stale route is left in the socket, because tcp_sendmsg() learns of a new MTU
+ * from it.
+ *
+ * Context: The caller holds the socket's spinlock with softirqs off, and no
+ * task owns the socket.
+ */
+static struct dst_entry *unchanged_route(struct sock *sk)
+{
+	struct dst_entry *dst = __sk_dst_get(sk);
+
+	if (!dst || !dst_check(dst, 0) || dst_mtu(dst) != inet_csk(sk)->icsk_pmtu_cookie)
+		return NULL;
+	return dst;
+}
+
+/*
  * Returns an empty segment for the write queue, or NULL. It is what
- * tcp_stream_alloc_skb() makes, but from the per-CPU caches that need softirqs
- * to be off.
+ * tcp_stream_alloc_skb() makes, less the room for a clone, and from the per-CPU
+ * cache that needs softirqs to be off.
+ *
+ * Its head must come from the slab. A fragment of a shared page would be
+ * cheaper, but a peer that never acknowledges could then pin the whole page.
  *
  * Context: The caller holds the socket's spinlock with softirqs off, and no
  * task owns the socket.
  */
 static struct sk_buff *new_segment(struct sock *sk)
 {
-	const unsigned int size = SKB_HEAD_ALIGN(MAX_TCP_HEADER);
-	void *head = napi_alloc_frag(size);
-	struct sk_buff *skb = head ? napi_build_skb(head, size) : NULL;
+	struct sk_buff *skb = __alloc_skb(MAX_TCP_HEADER, UKL_GFP, SKB_ALLOC_NAPI, NUMA_NO_NODE);
 
-	if (!skb) {
-		if (head)
-			skb_free_frag(head);
+	if (!skb)
 		return NULL;
-	}
 	sk_forced_mem_schedule(sk, skb->truesize);
 	skb_reserve(skb, MAX_TCP_HEADER);
 	skb->ip_summed = CHECKSUM_PARTIAL;
@@ -207,8 +222,8 @@ int __ukl_send_reply(struct sock *sk, struct msghdr *msg)
 	void *data;
 
 	guard(spinlock_bh)(&sk->sk_lock.slock);
-	dst = !sock_owned_by_user_nocheck(sk) && is_reply(sk, msg, len) ? __sk_dst_check(sk, 0) : NULL;
-	if (dst && dst_mtu(dst) == inet_csk(sk)->icsk_pmtu_cookie)
+	dst = !sock_owned_by_user_nocheck(sk) && is_reply(sk, msg, len) ? unchanged_route(sk) : NULL;
+	if (dst)
 		skb = queue_reply(sk, msg, len, &data);
 	if (!skb)
 		return 0;
