@@ -24,8 +24,11 @@ static __always_inline bool __ukl_task(struct task_struct *task)
 /* The current task's pt_regs if it is a ring-0 task, and otherwise NULL. */
 DECLARE_PER_CPU(struct pt_regs *, __ukl_regs);
 
-/* Whether the application had cleared AC when it was last interrupted. */
-DECLARE_PER_CPU(bool, __ukl_lost_ac);
+/* The flags that the current task's frames hold inverted: AC for a ring-0 task, or none. */
+DECLARE_PER_CPU(u32, __ukl_inverted_flags);
+
+/* Whether SMAP is off on this CPU, because the current task has cleared AC. */
+DECLARE_PER_CPU(bool, __ukl_smap_lifted);
 
 /* The virtio ring that this CPU owes a notification, or NULL. Needs CONFIG_INET. */
 DECLARE_PER_CPU(struct virtqueue *, __ukl_held_queue);
@@ -39,6 +42,8 @@ void __ukl_setup_ist(struct tss_struct *tss);
 void __ukl_start_thread(void);
 void __ukl_copy_thread(struct task_struct *child);
 void __ukl_release_on_switch(void);
+bool __ukl_lift_smap(void);
+void __ukl_restore_smap(void);
 long __ukl_unknown_syscall(struct pt_regs *regs);
 
 /*
@@ -60,6 +65,9 @@ static __always_inline void __ukl_switch_to(struct task_struct *next, int cpu)
 		regs = task_pt_regs(next);
 	}
 	raw_cpu_write(__ukl_regs, regs);
+	raw_cpu_write(__ukl_inverted_flags, regs ? X86_EFLAGS_AC : 0);
+	if (unlikely(raw_cpu_read(__ukl_smap_lifted)))
+		__ukl_restore_smap();
 	if (IS_ENABLED(CONFIG_INET) && unlikely(raw_cpu_read(__ukl_held_queue)))
 		__ukl_release_on_switch();
 }
@@ -78,11 +86,9 @@ static __always_inline bool __ukl_page_fault(struct pt_regs *regs, unsigned long
 
 	*error_code |= X86_PF_USER;
 
-	/* It may be SMAP's doing, and the exit path sets AC again. */
-	if (unlikely(raw_cpu_read(__ukl_lost_ac))) {
-		raw_cpu_write(__ukl_lost_ac, false);
+	/* The frame holds AC inverted, so the application has cleared it. */
+	if (unlikely(regs->flags & X86_EFLAGS_AC) && *error_code & X86_PF_PROT && __ukl_lift_smap())
 		return true;
-	}
 
 	/* A strange frame has sent it to ring 3, where only SYSCALL works. */
 	if (regs->ip != (unsigned long)__ukl_gate && regs->ip != (unsigned long)__ukl_leaf_gate)

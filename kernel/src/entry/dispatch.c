@@ -18,7 +18,7 @@ sys_call_ptr_t __ukl_bypass_table[NR_syscalls] __ro_after_init;
  * whether SYSRET, and so a jump, could resume @regs.
  *
  * Context: Process context, from the gate, with no locks held. May sleep.
- * Called with IRQs on, and returns with them off.
+ * Returns with IRQs off.
  */
 __visible noinstr bool __ukl_full_call(struct pt_regs *regs)
 {

@@ -9,6 +9,9 @@
 #include <asm/syscall.h>
 #include <asm/ukl.h>
 
+/* smap.c */
+void __ukl_ac_is_back(void);
+
 /* image.c */
 void __init __ukl_install_image(void);
 bool __ukl_is_application(const struct file *file);

@@ -80,14 +80,14 @@ SYM_CODE_START(__ukl_iret)
 	pushq	$__KERNEL_DS
 	pushq	5*8(%rsp)		/* RSP */
 	pushq	5*8(%rsp)		/* RFLAGS */
-	orl	$X86_EFLAGS_AC, (%rsp)
+	xorl	$X86_EFLAGS_AC, (%rsp)	/* the frame holds it inverted */
 	pushq	$__KERNEL_CS
 	pushq	5*8(%rsp)		/* RIP */
 	iretq
 
 .Lring3:
 	UNWIND_HINT_REGS
-	/* SYSCALL saved our AC, which in ring 3 turns on alignment checks. */
+	/* In ring 3, AC would turn on alignment checks. */
 	andl	$~X86_EFLAGS_AC, EFLAGS(%rsp)
 	jmp	__ukl_exit_to_ring3
 SYM_CODE_END(__ukl_iret)

@@ -153,8 +153,7 @@ SYM_CODE_START(__ukl_gate)
 	movq	%rsp, %r11
 	movq	PER_CPU_VAR(__ukl_regs), %rsp
 SYM_INNER_LABEL(__ukl_gate_on_stack, SYM_L_GLOBAL)
-	/* Clear AC, so that SMAP guards the kernel, and save the call. */
-	ASM_CLAC
+	/* Save the call. */
 	movq	%r11, RSP(%rsp)
 	movq	%rcx, RIP(%rsp)
 	movq	%rax, ORIG_RAX(%rsp)
@@ -173,8 +172,12 @@ SYM_INNER_LABEL(__ukl_gate_on_stack, SYM_L_GLOBAL)
 	cmpq	$0, UKL_TASK_syscall_work(%r11)
 	jne	.Lwork
 
-	/* Bypass: call the handler, with pt_regs as its argument. */
+	/*
+	 * Bypass: clear AC, so that SMAP guards the kernel, and call the handler
+	 * with pt_regs as its argument.
+	 */
 .Lbypass:
+	ASM_CLAC
 	cmpq	$NR_syscalls, %rax
 	jae	.Lfunction
 .Lhandler:
@@ -221,7 +224,7 @@ SYM_INNER_LABEL(__ukl_gate_last, SYM_L_GLOBAL)
 	 */
 .Lwork:
 	cmpl	$0, UKL_TASK_syscall_work(%r11)
-	jne	.Lfull
+	jne	.Lno_bypass
 	cmpl	$UKL_CALL_NUMBER, %eax
 	je	.Lbypass
 	lock decl UKL_TASK_syscall_work + UKL_WORK_COUNT_SHIFT / 8(%r11)
@@ -268,9 +271,33 @@ SYM_INNER_LABEL(__ukl_gate_last, SYM_L_GLOBAL)
 	movq	R9(%rsp), %r9
 	jmp	.Lreturned
 
+	/*
+	 * The application has cleared AC at some time. If the flag is still clear,
+	 * the frame must say so, and holds it inverted. See smap.c.
+	 */
+.Lac_cleared:
+	COMPLETE_REGS
+	pushfq
+	popq	%r11
+	ASM_CLAC
+	testl	$X86_EFLAGS_AC, %r11d
+	jz	.Lac_still_clear
+	call	__ukl_ac_is_back
+	jmp	.Lframe_complete
+.Lac_still_clear:
+	orl	$X86_EFLAGS_AC, EFLAGS(%rsp)
+	orl	$X86_EFLAGS_AC, R11(%rsp)
+	jmp	.Lframe_complete
+
+.Lno_bypass:
+	testl	$UKL_WORK_AC_CLEARED, UKL_TASK_syscall_work(%r11)
+	jnz	.Lac_cleared
+	ASM_CLAC
+
 	/* The full path: build the frame that SYSCALL would, and do all that it does. */
 .Lfull:
 	COMPLETE_REGS
+.Lframe_complete:
 	movq	$-ENOSYS, RAX(%rsp)
 	movq	%rsp, %rdi
 	call	__ukl_full_call

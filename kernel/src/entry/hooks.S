@@ -6,6 +6,18 @@
 #include <asm/ukl-entry.h>
 
 /*
+ * Invert AC in the flags that SYSCALL has left in %r11, if this is a ring-0
+ * task. smap.c says why.
+ *
+ * Context: In entry_SYSCALL_64, with IRQs off and the kernel's GS base.
+ */
+.macro UKL_INVERT_AC
+#ifdef CONFIG_UKL
+	xorl	PER_CPU_VAR(__ukl_inverted_flags), %r11d
+#endif
+.endm
+
+/*
  * If the pt_regs at %rsp are from ring 0, have __ukl_place_frame() move them to
  * their proper stack, and follow them there.
  *
@@ -51,7 +63,7 @@
 	cmpq	$0, \ip(%rsp)
 	js	.Lukl_done_\@
 	movq	$__USER_CS, \ip+8(%rsp)
-	andq	$~X86_EFLAGS_AC, \ip+16(%rsp)
+	xorq	$X86_EFLAGS_AC, \ip+16(%rsp)
 	orq	$X86_EFLAGS_IF, \ip+16(%rsp)
 	movq	$__USER_DS, \ip+32(%rsp)
 .Lukl_done_\@:

@@ -15,8 +15,8 @@
 #define USER_HALF_BITS	47
 
 /*
- * Restore every register but RIP from the pt_regs at %rsp, and set AC for the
- * application. IRQs must be off. STI turns them on only after one more
+ * Restore every register but RIP from the pt_regs at %rsp, which hold AC
+ * inverted. IRQs must be off. STI turns them on only after one more
  * instruction, which must be the jump to the application.
  */
 .macro RESUME_BUT_RIP
@@ -25,7 +25,7 @@
 	/* %rsp is now at ORIG_RAX. IRQs stay off until the stack has changed. */
 	pushq	EFLAGS-ORIG_RAX(%rsp)
 	andl	$~(X86_EFLAGS_IF | X86_EFLAGS_RF), (%rsp)
-	orl	$X86_EFLAGS_AC, (%rsp)
+	xorl	$X86_EFLAGS_AC, (%rsp)
 	popfq
 	movq	RSP-ORIG_RAX(%rsp), %rsp
 	UNWIND_HINT_END_OF_STACK

@@ -24,8 +24,6 @@
 
 static_assert(5 * UKL_IST_SHIFT <= sizeof(struct entry_stack));
 
-DEFINE_PER_CPU(bool, __ukl_lost_ac);
-
 /* False early in boot, while frames still arrive on the stack that they interrupt. */
 static bool gates_use_ist __ro_after_init;
 
@@ -124,10 +122,10 @@ static __always_inline struct pt_regs *enter_from_application(struct pt_regs *re
 		}
 	}
 
-	raw_cpu_write(__ukl_lost_ac, !(regs->flags & X86_EFLAGS_AC));
 	regs->csx = __USER_CS;
 	regs->ssx = __USER_DS;
-	regs->flags = (regs->flags & ~X86_EFLAGS_AC) | X86_EFLAGS_IF;
+	/* A frame holds AC inverted; see smap.c. */
+	regs->flags = (regs->flags ^ X86_EFLAGS_AC) | X86_EFLAGS_IF;
 	return sync_regs(regs);
 }
 

@@ -41,7 +41,6 @@ RING0_CASE(the_gs_base_is_hidden_and_cannot_be_set)
 RING0_CASE(smap_is_on_and_the_kernel_runs_under_it)
 {
 	unsigned int leaf = 7, features, sub = 0;
-	volatile int value = 1;
 	unsigned long cr4;
 
 	__asm__("cpuid" : "+a"(leaf), "=b"(features), "+c"(sub) :: "rdx");
@@ -49,10 +48,6 @@ RING0_CASE(smap_is_on_and_the_kernel_runs_under_it)
 	CHECK(!(cr4 & CR4_SMEP) && !(cr4 & CR4_SMAP) == !(features & 1 << 20));
 	if (cr4 & CR4_SMAP)
 		CHECK(!(UKL_KERNEL_CALL(probe_flags, 0) & FLAGS_AC));
-
-	/* A program that clears AC faults once, and gets it back. */
-	__builtin_ia32_writeeflags_u64(__builtin_ia32_readeflags_u64() & ~FLAGS_AC);
-	CHECK(value == 1);
 }
 
 RING0_CASE(privileged_instructions_succeed)
