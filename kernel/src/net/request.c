@@ -74,12 +74,15 @@ bool __ukl_take_request(struct napi_struct *napi, struct sk_buff *skb)
 	memset(IPCB(skb), 0, sizeof(struct inet_skb_parm));
 	IPCB(skb)->iif = skb->skb_iif;
 	tcp_v4_early_demux(skb);
-	if (!skb_dst(skb) || skb_dst(skb)->input != ip_local_deliver ||
-	    (skb->sk->sk_flags & SK_FLAGS_TIMESTAMP)) {
+	if (!skb_dst(skb) || skb_dst(skb)->input != ip_local_deliver) {
 		skb_dst_drop(skb);
 		skb_orphan(skb);
 		return false;
 	}
+
+	/* While any socket wants timestamps, all get them, since one may ask before it reads. */
+	if (static_branch_unlikely(&netstamp_needed_key) && !skb->tstamp)
+		__net_timestamp(skb);
 
 	net = dev_net(skb->dev);
 	__ukl_count(requests);
