@@ -58,8 +58,7 @@ static struct dst_entry *unchanged_route(struct sock *sk)
 
 /*
  * Returns an empty segment for the write queue, or NULL. It is what
- * tcp_stream_alloc_skb() makes, less the room for a clone, and from the per-CPU
- * cache that needs softirqs to be off.
+ * tcp_stream_alloc_skb() makes, but a failure leaves the socket as it was.
  *
  * Its head must come from the slab. A fragment of a shared page would be
  * cheaper, but a peer that never acknowledges could then pin the whole page.
@@ -69,7 +68,7 @@ static struct dst_entry *unchanged_route(struct sock *sk)
  */
 static struct sk_buff *new_segment(struct sock *sk)
 {
-	struct sk_buff *skb = __alloc_skb(MAX_TCP_HEADER, UKL_GFP, SKB_ALLOC_NAPI, NUMA_NO_NODE);
+	struct sk_buff *skb = alloc_skb_fclone(MAX_TCP_HEADER, UKL_GFP);
 
 	if (!skb)
 		return NULL;
@@ -177,7 +176,7 @@ static bool transmit_reply(struct sock *sk, struct sk_buff *skb, void *data, str
 	struct sk_buff *frame;
 
 	rcu_read_lock();
-	frame = __ukl_open_frame(sk, dst);
+	frame = __ukl_open_frame(sk, dst, skb);
 	if (frame) {
 		tcp_mstamp_refresh(tp);
 		tp->tcp_wstamp_ns = max(last_sent, tp->tcp_clock_cache);

@@ -14,58 +14,94 @@
 #include "wire.h"
 
 #define HEADROOM	(32 + NET_IP_ALIGN)
-#define SPARE_FRAMES	128
-
-/* Each is used again once the driver has dropped its reference. */
-static DEFINE_PER_CPU(struct sk_buff *, frames[SPARE_FRAMES]);
-static DEFINE_PER_CPU(unsigned int, next_frame);
+#define MAX_HEADERS	(ETH_HLEN + sizeof(struct iphdr) + sizeof(struct tcphdr) + MAX_TCP_OPTION_SPACE)
 
 /*
- * Returns the next of this CPU's spare frames, emptied, or NULL for lack of
- * memory. A frame that the driver still holds is replaced with a new one.
+ * Returns an empty frame with room for @segment and its headers, or NULL for
+ * lack of memory.
  *
- * Context: Softirqs must be off, which is all that guards the spare frames.
+ * The frame takes the place of the clone that Linux would send: it lives in
+ * @segment's room for a clone, and weighs the same. That is how TCP knows that
+ * the segment has not left the host, and so need not be sent again.
+ *
+ * Context: Softirqs must be off. @segment is from alloc_skb_fclone(), and has
+ * no clone.
  */
-static struct sk_buff *empty_frame(void)
+static struct sk_buff *new_frame(struct sk_buff *segment)
 {
-	struct sk_buff **slot = this_cpu_ptr(&frames[__this_cpu_inc_return(next_frame) % SPARE_FRAMES]);
-	struct sk_buff *frame = *slot;
+	const unsigned int size = SKB_HEAD_ALIGN(HEADROOM + MAX_HEADERS + segment->len);
+	struct sk_buff_fclones *pair = container_of(segment, struct sk_buff_fclones, skb1);
+	struct sk_buff *frame = &pair->skb2;
+	void *buffer = napi_alloc_frag(size);
 
-	if (unlikely(!frame || skb_shared(frame))) {
-		consume_skb(frame);
-		frame = alloc_skb(HEADROOM + ETH_FRAME_LEN, UKL_GFP);
-		*slot = frame;
-		if (!frame)
-			return NULL;
-	}
-	smp_acquire__after_ctrl_dep();
-	frame->data = frame->head + HEADROOM;
-	frame->len = 0;
-	skb_reset_tail_pointer(frame);
+	if (!buffer)
+		return NULL;
+	memset(frame, 0, offsetof(struct sk_buff, tail));
+	build_skb_around(frame, buffer, size);
+	skb_reserve(frame, HEADROOM);
+	frame->truesize = segment->truesize;
+	frame->fclone = SKB_FCLONE_CLONE;
+	refcount_set(&pair->fclone_ref, 2);
 	return frame;
 }
 
 /*
- * Returns the queue of @dev for @sk's packets, or NULL if something would look
- * at a packet there, or hold it back.
+ * Whether @dev takes a plain Ethernet frame, with nothing to look at it on the
+ * way.
  *
- * Context: The caller holds the RCU read lock, with softirqs off.
+ * Context: The caller holds the RCU read lock.
  */
-static struct netdev_queue *idle_queue(struct sock *sk, struct net_device *dev)
+static bool is_plain_device(struct net_device *dev)
+{
+	return dev->header_ops == &eth_header_ops && dev->priv_flags & IFF_TX_SKB_SHARING &&
+	       dev->needed_headroom <= HEADROOM && !dev->needed_tailroom && !dev_nit_active(dev) &&
+	       (dev->real_num_tx_queues == 1 || !dev->netdev_ops->ndo_select_queue);
+}
+
+/*
+ * Chooses the queue for @frame as Linux would. Returns it, or NULL if it would
+ * hold the frame back.
+ *
+ * Context: The caller holds the socket's spinlock and the RCU read lock, with
+ * softirqs off.
+ */
+static struct netdev_queue *idle_queue(struct sk_buff *frame)
 {
 	const unsigned int plain = TCQ_F_NOLOCK | TCQ_F_CAN_BYPASS;
-	unsigned int index = dev->real_num_tx_queues > 1 ? sk_tx_queue_get(sk) : 0;
-	struct netdev_queue *txq;
+	struct netdev_queue *txq = netdev_get_tx_queue(frame->dev, 0);
 	struct Qdisc *qdisc;
 
-	if (index >= dev->real_num_tx_queues || dev->header_ops != &eth_header_ops ||
-	    !(dev->priv_flags & IFF_TX_SKB_SHARING) || dev->needed_headroom > HEADROOM ||
-	    dev->needed_tailroom || dev_nit_active(dev))
-		return NULL;
-	txq = netdev_get_tx_queue(dev, index);
+	if (frame->dev->real_num_tx_queues > 1) {
+		/* Nothing is in flight, so the flow may change queues. */
+		frame->ooo_okay = true;
+		skb_set_hash_from_sk(frame, frame->sk);
+		txq = netdev_core_pick_tx(frame->dev, frame, NULL);
+	}
 	qdisc = rcu_dereference_bh(txq->qdisc);
-	return (qdisc->flags & plain) == plain && nolock_qdisc_is_empty(qdisc) &&
-	       !qdisc_is_running(qdisc) ? txq : NULL;
+	if ((qdisc->flags & plain) != plain || !nolock_qdisc_is_empty(qdisc) ||
+	    qdisc_is_running(qdisc))
+		return NULL;
+	return txq;
+}
+
+/*
+ * Locks the queue for @frame, if it can take a frame at once. Returns whether
+ * it has.
+ *
+ * Context: The caller holds the socket's spinlock and the RCU read lock, with
+ * softirqs off.
+ */
+static bool lock_queue(struct sk_buff *frame)
+{
+	struct netdev_queue *txq = idle_queue(frame);
+
+	if (!txq)
+		return false;
+	HARD_TX_LOCK(frame->dev, txq, smp_processor_id());
+	if (likely(!netif_xmit_frozen_or_stopped(txq)))
+		return true;
+	HARD_TX_UNLOCK(frame->dev, txq);
+	return false;
 }
 
 /*
@@ -94,34 +130,34 @@ static struct neighbour *known_neighbour(struct sock *sk, const struct rtable *r
 }
 
 /*
- * Returns a frame with its Ethernet header and room for an IP header, or NULL
- * if the packet must go the usual way. The caller appends the TCP segment, and
- * must then call __ukl_send_frame().
+ * Returns a frame for @segment, with its Ethernet header and room for an IP
+ * header, or NULL if the packet must go the usual way. The caller appends the
+ * TCP header and the data, and must then call __ukl_send_frame().
  *
  * Context: The caller holds the socket's spinlock and the RCU read lock, with
  * softirqs off. With a frame it returns holding the lock of the device's queue,
  * which has room.
  */
-struct sk_buff *__ukl_open_frame(struct sock *sk, struct dst_entry *dst)
+struct sk_buff *__ukl_open_frame(struct sock *sk, struct dst_entry *dst, struct sk_buff *segment)
 {
 	struct net_device *dev = dst->dev;
-	struct netdev_queue *txq = idle_queue(sk, dev);
-	struct neighbour *neighbour = txq ? known_neighbour(sk, dst_rtable(dst)) : NULL;
-	struct sk_buff *frame = neighbour ? empty_frame() : NULL;
+	struct neighbour *neighbour;
+	struct sk_buff *frame;
 	struct ethhdr *link;
 
+	neighbour = is_plain_device(dev) ? known_neighbour(sk, dst_rtable(dst)) : NULL;
+	frame = neighbour ? new_frame(segment) : NULL;
 	if (!frame)
 		return NULL;
-	HARD_TX_LOCK(dev, txq, smp_processor_id());
-	if (unlikely(netif_xmit_frozen_or_stopped(txq))) {
-		HARD_TX_UNLOCK(dev, txq);
-		return NULL;
-	}
-
+	frame->sk = sk;
 	frame->dev = dev;
 	frame->protocol = htons(ETH_P_IP);
 	frame->priority = READ_ONCE(sk->sk_priority);
-	skb_set_queue_mapping(frame, txq - dev->_tx);
+	if (!lock_queue(frame)) {
+		consume_skb(frame);
+		return NULL;
+	}
+
 	skb_reset_mac_header(frame);
 	skb_set_network_header(frame, ETH_HLEN);
 	skb_set_transport_header(frame, ETH_HLEN + sizeof(struct iphdr));
@@ -171,8 +207,11 @@ void __ukl_send_frame(struct sock *sk, struct dst_entry *dst, struct sk_buff *fr
 	__IP_INC_STATS(sock_net(sk), IPSTATS_MIB_OUTREQUESTS);
 	__IP_UPD_PO_STATS(sock_net(sk), IPSTATS_MIB_OUT, length);
 
+	/* Until the frame has left, it counts against the socket, and keeps the flow on its queue. */
+	frame->destructor = tcp_wfree;
+	refcount_add(frame->truesize, &sk->sk_wmem_alloc);
+
 	/* A driver that refuses it after all has lost a packet, which TCP sends again. */
-	refcount_set(&frame->users, 2);
 	if (unlikely(!dev_xmit_complete(netdev_start_xmit(frame, dev, txq, false))))
 		kfree_skb(frame);
 	HARD_TX_UNLOCK(dev, txq);

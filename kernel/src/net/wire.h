@@ -28,7 +28,7 @@
 #define UKL_GFP		(GFP_NOWAIT | __GFP_NOMEMALLOC)
 
 /* wire.c */
-struct sk_buff *__ukl_open_frame(struct sock *sk, struct dst_entry *dst);
+struct sk_buff *__ukl_open_frame(struct sock *sk, struct dst_entry *dst, struct sk_buff *segment);
 void __ukl_send_frame(struct sock *sk, struct dst_entry *dst, struct sk_buff *frame);
 
 /* reply.c */
