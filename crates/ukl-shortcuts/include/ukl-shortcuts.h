@@ -45,6 +45,7 @@ struct ukl_counters {
 	uint64_t batched;          /* packets that were sent as part of a batch */
 	uint64_t requests;         /* segments that went from a driver straight to TCP */
 	uint64_t replies;          /* segments that went from TCP straight to a driver */
+	uint64_t notified;         /* times that the end of a batch notified the device */
 };
 
 /* Fills in `size` bytes of `counters`. Outside ring 0 they are all zero. */

@@ -96,6 +96,8 @@ counters! {
     requests,
     /// Segments that went from TCP straight to a driver.
     replies,
+    /// Times that the end of a batch notified the device.
+    notified,
 }
 
 /// The counters. Outside ring 0 they are all zero.

@@ -20,8 +20,28 @@
 
 /* The ring that this CPU owes a notification. A reference to its device keeps it alive. */
 DEFINE_PER_CPU(struct virtqueue *, __ukl_held_queue);
-static DEFINE_PER_CPU(struct net_device *, held_device);
+static DEFINE_PER_CPU(struct netdev_queue *, held_txq);
 static DEFINE_PER_CPU(unsigned int, held_packets);
+
+/*
+ * Whether the device may be waiting to hear of the packets in @queue. One that
+ * is still working through its ring is not, and a notification costs a VM exit.
+ * The ring can be asked only under the lock of @txq, and only while that runs.
+ *
+ * Context: Any context, with IRQs off. Never waits for the lock.
+ */
+static bool wants_notification(struct netdev_queue *txq, struct virtqueue *queue)
+{
+	bool wanted;
+
+	/* The device must see the packets first. */
+	mb();
+	if (!__netif_tx_trylock(txq))
+		return true;
+	wanted = netif_tx_queue_stopped(txq) || virtqueue_kick_prepare(queue);
+	__netif_tx_unlock(txq);
+	return wanted;
+}
 
 /*
  * Sends the notification that this CPU owes, if it owes one.
@@ -32,16 +52,19 @@ static DEFINE_PER_CPU(unsigned int, held_packets);
  */
 static void notify_held_queue(struct irq_work *unused)
 {
+	struct netdev_queue *txq;
 	struct virtqueue *queue;
 
 	guard(irqsave)();
 	queue = __this_cpu_xchg(__ukl_held_queue, NULL);
-	if (queue) {
-		/* The device must see the packets first. */
-		mb();
+	if (!queue)
+		return;
+	txq = __this_cpu_read(held_txq);
+	if (wants_notification(txq, queue)) {
+		__ukl_count(notified);
 		virtqueue_notify(queue);
-		dev_put(__this_cpu_read(held_device));
 	}
+	dev_put(txq->dev);
 }
 
 static DEFINE_PER_CPU(struct irq_work, at_tick) = IRQ_WORK_INIT_LAZY(notify_held_queue);
@@ -61,7 +84,7 @@ bool __ukl_hold_packet(struct netdev_queue *txq, struct virtqueue *queue)
 	if (__this_cpu_read(__ukl_held_queue) != queue) {
 		notify_held_queue(NULL);
 		dev_hold(txq->dev);
-		__this_cpu_write(held_device, txq->dev);
+		__this_cpu_write(held_txq, txq);
 		__this_cpu_write(__ukl_held_queue, queue);
 		__this_cpu_write(held_packets, 0);
 		irq_work_queue(this_cpu_ptr(&at_tick));

@@ -47,7 +47,7 @@ static struct sk_buff *new_frame(struct sk_buff *segment)
 
 /*
  * Whether @dev takes a plain Ethernet frame, with nothing to look at it on the
- * way.
+ * way. A device that is stacked on another lacks IFF_TX_SKB_SHARING.
  *
  * Context: The caller holds the RCU read lock.
  */

@@ -15,6 +15,7 @@ DEFINE_PER_CPU(struct ukl_counters, __ukl_cpu_counters);
 		action(tcp_send); action(tcp_recv); action(udp_send); action(udp_recv); \
 		action(fallback); action(leaf); action(ret); action(deferred); \
 		action(overruns); action(batched); action(requests); action(replies); \
+		action(notified); \
 	} while (0)
 
 /*

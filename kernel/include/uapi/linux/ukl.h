@@ -84,6 +84,7 @@ struct ukl_image_file {
  * @batched: packets that were sent as part of a batch
  * @requests: segments that went from a driver straight to TCP
  * @replies: segments that went from TCP straight to a driver
+ * @notified: times that the end of a batch notified the device
  */
 struct ukl_counters {
 	unsigned long full;
@@ -101,6 +102,7 @@ struct ukl_counters {
 	unsigned long batched;
 	unsigned long requests;
 	unsigned long replies;
+	unsigned long notified;
 };
 
 /*
