@@ -29,6 +29,7 @@ const TOOLS: &[Tool] = &[
 
 /// What the extended tests need besides.
 const EXTENDED_TOOLS: &[Tool] = &[
+    tool("/usr/lib/jvm/java-17-openjdk-amd64/bin/javac", "openjdk-17-jdk-headless"),
     tool("/usr/share/ovmf/OVMF.fd", "ovmf"),
     tool("/usr/lib/systemd/boot/efi/linuxx64.efi.stub", "systemd-boot-efi"),
     tool("bpftrace", "bpftrace"),

@@ -6,5 +6,6 @@ mod installed;
 mod machines;
 mod programs;
 mod released;
+mod runtimes;
 #[path = "../support/mod.rs"]
 mod support;
