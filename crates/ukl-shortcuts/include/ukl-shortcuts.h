@@ -61,11 +61,6 @@ int ukl_get_counters(struct ukl_counters *counters, size_t size);
  */
 long ukl_set_bypass(long setting);
 
-/*
- * The socket calls take any of Linux's MSG_ flags. They fail with EINVAL for a
- * bit that is not one, where the system calls would ignore it.
- */
-
 /* As send and recv. A descriptor that is not plain TCP takes the ordinary path. */
 ssize_t ukl_tcp_send(int fd, const void *buf, size_t len, int flags);
 ssize_t ukl_tcp_recv(int fd, void *buf, size_t len, int flags);

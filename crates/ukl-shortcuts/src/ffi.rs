@@ -24,24 +24,6 @@ fn count_or_errno(result: Result<usize>) -> ssize_t {
     or_errno(result.map(|count| count as ssize_t), -1)
 }
 
-/// Every `MSG_*` flag that Linux offers to programs. Each of the low 16 bits is one.
-const MESSAGE_FLAGS: c_int = 0xffff
-    | libc::MSG_WAITFORONE
-    | MSG_BATCH
-    | MSG_SOCK_DEVMEM
-    | libc::MSG_ZEROCOPY
-    | libc::MSG_FASTOPEN
-    | libc::MSG_CMSG_CLOEXEC;
-const MSG_BATCH: c_int = 0x4_0000;
-const MSG_SOCK_DEVMEM: c_int = 0x200_0000;
-
-/// Makes a socket call, unless `flags` has a bit that is no flag, which Linux would ignore.
-#[inline]
-fn transfer(flags: c_int, call: impl FnOnce(u32) -> Result<usize>) -> ssize_t {
-    let known = flags & !MESSAGE_FLAGS == 0;
-    count_or_errno(if known { call(flags as u32) } else { Err(Errno::INVAL) })
-}
-
 #[unsafe(no_mangle)]
 extern "C" fn ukl_mode() -> c_int {
     crate::mode() as c_int
@@ -77,7 +59,7 @@ unsafe extern "C" fn ukl_tcp_send(
     flags: c_int,
 ) -> ssize_t {
     // SAFETY: the caller has met the needs of send.
-    transfer(flags, |flags| unsafe { raw::tcp_send(fd, buffer, length, flags) })
+    count_or_errno(unsafe { raw::tcp_send(fd, buffer, length, flags as u32) })
 }
 
 #[unsafe(no_mangle)]
@@ -88,7 +70,7 @@ unsafe extern "C" fn ukl_tcp_recv(
     flags: c_int,
 ) -> ssize_t {
     // SAFETY: the caller has met the needs of recv.
-    transfer(flags, |flags| unsafe { raw::tcp_recv(fd, buffer, length, flags) })
+    count_or_errno(unsafe { raw::tcp_recv(fd, buffer, length, flags as u32) })
 }
 
 #[unsafe(no_mangle)]
@@ -99,7 +81,7 @@ unsafe extern "C" fn ukl_tcp_sendv(
     flags: c_int,
 ) -> ssize_t {
     // SAFETY: the caller has met the needs of writev.
-    transfer(flags, |flags| unsafe { raw::tcp_send_vectored(fd, buffers, length, flags) })
+    count_or_errno(unsafe { raw::tcp_send_vectored(fd, buffers, length, flags as u32) })
 }
 
 #[unsafe(no_mangle)]
@@ -110,7 +92,7 @@ unsafe extern "C" fn ukl_tcp_recvv(
     flags: c_int,
 ) -> ssize_t {
     // SAFETY: the caller has met the needs of readv.
-    transfer(flags, |flags| unsafe { raw::tcp_recv_vectored(fd, buffers, length, flags) })
+    count_or_errno(unsafe { raw::tcp_recv_vectored(fd, buffers, length, flags as u32) })
 }
 
 #[unsafe(no_mangle)]
@@ -123,8 +105,8 @@ unsafe extern "C" fn ukl_udp_send(
     to_length: socklen_t,
 ) -> ssize_t {
     // SAFETY: the caller has met the needs of sendto.
-    transfer(flags, |flags| unsafe {
-        raw::udp_send(fd, buffer, length, flags, to.cast(), to_length as c_int)
+    count_or_errno(unsafe {
+        raw::udp_send(fd, buffer, length, flags as u32, to.cast(), to_length as c_int)
     })
 }
 
@@ -138,8 +120,8 @@ unsafe extern "C" fn ukl_udp_recv(
     from_length: *mut socklen_t,
 ) -> ssize_t {
     // SAFETY: the caller has met the needs of recvfrom.
-    transfer(flags, |flags| unsafe {
-        raw::udp_recv(fd, buffer, length, flags, from.cast(), from_length.cast())
+    count_or_errno(unsafe {
+        raw::udp_recv(fd, buffer, length, flags as u32, from.cast(), from_length.cast())
     })
 }
 
@@ -172,18 +154,4 @@ unsafe extern "C" fn ukl_pinned_free(buffer: *mut c_void, size: size_t) -> c_int
 unsafe extern "C" fn ukl_kernel_call(function: *const c_void, arguments: &[usize; 6]) -> c_long {
     // SAFETY: the caller answers for the function and its arguments.
     count_or_errno(unsafe { gate::call(function.addr(), gate::NO_SYSCALL, *arguments) }) as c_long
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_bit_that_is_no_flag_is_an_error() {
-        assert_eq!(transfer(1 << 27, |_| unreachable!()), -1);
-        assert_eq!(Errno::last(), Errno::INVAL);
-
-        let flags = libc::MSG_TRUNC | libc::MSG_ZEROCOPY;
-        assert_eq!(transfer(flags, |passed| Ok(passed as usize)), flags as ssize_t);
-    }
 }

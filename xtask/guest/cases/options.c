@@ -1,4 +1,4 @@
-/* Bypass settings, unknown flags, and the ret and nss options. */
+/* Bypass settings, and the ret and nss options. */
 #include <sys/stat.h>
 
 #include "case.h"
@@ -34,23 +34,6 @@ RING0_CASE(bypass_turns_off_after_a_number_of_calls)
 		umask(0);
 	CHECK(ukl_set_bypass(UKL_BYPASS_ON) == UKL_BYPASS_OFF);
 	FAILS_WITH(ukl_set_bypass(-1), EINVAL);
-}
-
-CASE(the_librarys_socket_calls_refuse_a_bit_that_is_no_flag)
-{
-	const int unknown = MSG_DONTWAIT | 1 << 27;
-	char byte = 'x';
-	struct iovec buffer = { &byte, 1 };
-	int pair[2];
-
-	tcp_pair(AF_INET, pair);
-	FAILS_WITH(ukl_tcp_send(pair[0], &byte, 1, unknown), EINVAL);
-	FAILS_WITH(ukl_tcp_sendv(pair[0], &buffer, 1, unknown), EINVAL);
-	FAILS_WITH(ukl_udp_send(pair[0], &byte, 1, unknown, NULL, 0), EINVAL);
-	FAILS_WITH(ukl_tcp_recv(pair[1], &byte, 1, unknown), EINVAL);
-	FAILS_WITH(ukl_tcp_recvv(pair[1], &buffer, 1, unknown), EINVAL);
-	FAILS_WITH(ukl_udp_recv(pair[1], &byte, 1, unknown, NULL, NULL), EINVAL);
-	FAILS_WITH(ukl_tcp_recv(pair[1], &byte, 1, MSG_DONTWAIT | MSG_NOSIGNAL), EAGAIN);
 }
 
 static void *check_identity(void *unused)
