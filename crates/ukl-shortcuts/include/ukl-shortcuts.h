@@ -92,9 +92,9 @@ int ukl_set_batching(int on);
  * mutual exclusion. Pass the result to ukl_section_end. A section that begins
  * inside another shares its budget. EINVAL: the budget is 0 or over the maximum.
  *
- * The signal mask does not change. Faults, SIGABRT, SIGKILL and SIGSTOP never
- * wait, and a call that asks for signals, such as sigsuspend, gets them. The end
- * of the budget interrupts a call only if a signal was waiting.
+ * The signal mask does not change. Faults, SIGABRT, SIGKILL, SIGSTOP, SIGTTIN and
+ * SIGTTOU never wait, and a call that asks for signals, such as sigsuspend, gets
+ * them. The end of the budget interrupts a call only if a signal was waiting.
  */
 long ukl_section_begin(uint64_t budget_ns);
 void ukl_section_end(long token);

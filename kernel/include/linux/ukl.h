@@ -38,6 +38,7 @@ int __ukl_refuse_call(void);
 DECLARE_STATIC_KEY_FALSE(__ukl_sections_used);
 bool __ukl_defer_switch(struct task_struct *task);
 sigset_t *__ukl_add_held(struct task_struct *task, sigset_t *mask);
+sigset_t *__ukl_held_signals(void);
 void __ukl_wait_with_mask(void);
 void __ukl_await_signals(const sigset_t *signals);
 void __ukl_forget_section(void);
@@ -72,6 +73,7 @@ static inline void __ukl_exec(struct linux_binprm *bprm) { }
 static inline unsigned long __ukl_hwcap2(unsigned long hwcap2) { return hwcap2; }
 static inline void __ukl_judge_segment(struct file *file, const struct kern_ipc_perm *segment) { }
 static inline bool __ukl_keeps_cpu(struct task_struct *task) { return false; }
+static inline sigset_t *__ukl_held_signals(void) { return NULL; }
 static inline void __ukl_wait_with_mask(void) { }
 static inline void __ukl_await_signals(const sigset_t *signals) { }
 static inline void __ukl_forget_section(void) { }

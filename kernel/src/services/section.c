@@ -18,10 +18,14 @@
 
 #include "counters.h"
 
-/* A thread cannot go on after a fault or abort(), so their signals cannot wait either. */
+/*
+ * A thread cannot go on after a fault or abort(), so their signals cannot wait
+ * either. A terminal repeats its call until the signal that it sent is taken.
+ */
 #define NEVER_HELD	(sigmask(SIGKILL) | sigmask(SIGSTOP) | sigmask(SIGSEGV) | \
 			 sigmask(SIGBUS) | sigmask(SIGILL) | sigmask(SIGTRAP) | \
-			 sigmask(SIGFPE) | sigmask(SIGSYS) | sigmask(SIGABRT))
+			 sigmask(SIGFPE) | sigmask(SIGSYS) | sigmask(SIGABRT) | \
+			 sigmask(SIGTTIN) | sigmask(SIGTTOU))
 
 /*
  * One for each thread that has ever begun a section. @held and @open change
@@ -81,21 +85,45 @@ bool __ukl_defer_switch(struct task_struct *task)
 }
 
 /*
+ * Returns the signals that @task's section holds, or NULL. A section holds none
+ * during a call that has brought a mask of its own, as ppoll() does.
+ *
+ * Context: Any context. The caller is @task, or holds the RCU read lock.
+ */
+static sigset_t *held_by(struct task_struct *task)
+{
+	struct section *section = section_of(task);
+
+	if (!section || !READ_ONCE(section->open) || test_tsk_restore_sigmask(task))
+		return NULL;
+	return &section->held;
+}
+
+/*
+ * Returns the signals that the current thread's section holds, or NULL.
+ *
+ * Context: Process context, with the thread's siglock held.
+ */
+sigset_t *__ukl_held_signals(void)
+{
+	return static_branch_unlikely(&__ukl_sections_used) ? held_by(current) : NULL;
+}
+
+/*
  * Fills @mask with the signals that @task has blocked and those that its
- * section holds, and returns it. A section holds none during a call that has
- * brought a mask of its own, as ppoll() does.
+ * section holds, and returns it.
  *
  * Context: Any context. Takes the RCU read lock.
  */
 sigset_t *__ukl_add_held(struct task_struct *task, sigset_t *mask)
 {
-	struct section *section;
+	sigset_t *held;
 
 	guard(rcu)();
-	section = section_of(task);
+	held = held_by(task);
 	*mask = task->blocked;
-	if (section && READ_ONCE(section->open) && !test_tsk_restore_sigmask(task))
-		sigorsets(mask, mask, &section->held);
+	if (held)
+		sigorsets(mask, mask, held);
 	return mask;
 }
 
@@ -140,7 +168,8 @@ void __ukl_await_signals(const sigset_t *signals)
 
 /*
  * Marks @section as over. Interrupts its thread only if a signal is waiting that
- * the thread can now take, so that nothing but a signal shortens a call.
+ * the thread can now take, so that nothing but a signal shortens a call. A dying
+ * process takes none, and may be writing its core.
  *
  * Context: Any context but NMI. Takes and releases the thread's siglock.
  */
@@ -156,7 +185,7 @@ static void release_signals(struct section *section)
 	WRITE_ONCE(section->open, false);
 	sigorsets(&waiting, &task->pending.signal, &task->signal->shared_pending.signal);
 	sigandnsets(&waiting, &waiting, &task->blocked);
-	if (!sigisemptyset(&waiting))
+	if (!sigisemptyset(&waiting) && !(task->signal->flags & SIGNAL_GROUP_EXIT))
 		signal_wake_up(task, false);
 	unlock_task_sighand(task, &flags);
 }

@@ -349,3 +349,42 @@ RING0_CASE(a_signal_to_the_process_goes_to_a_thread_outside_a_section)
 	start_thread(sleep_for_ever, NULL);
 	CHECK(within_one_section(another_thread_takes_the_signal));
 }
+
+/* On one CPU, both happen before the main thread wakes, and Linux chooses it for the signal. */
+static void *write_and_signal(void *unused)
+{
+	sigset_t signal = only(SIGUSR1);
+
+	pthread_sigmask(SIG_BLOCK, &signal, NULL);
+	wait_until_asleep(getpid());
+	long token = begin_section();
+
+	CHECK(write(pair[1], "x", 1) == 1 && !kill(getpid(), SIGUSR1));
+	ukl_section_end(token);
+	return NULL;
+}
+
+static bool a_chosen_thread_passes_the_signal_on(void)
+{
+	pthread_t sender = start_thread(write_and_signal, NULL);
+	struct pollfd input = { .fd = pair[0], .events = POLLIN };
+	long before = alarms;
+	sigset_t none;
+	char byte;
+
+	sigemptyset(&none);
+	CHECK(ppoll(&input, 1, NULL, &none) == 1 && read(pair[0], &byte, 1) == 1);
+	while (alarms == before)
+		usleep(1000);
+	join(sender);
+	return true;
+}
+
+RING0_CASE(a_signal_that_a_section_begins_to_hold_goes_to_another_thread)
+{
+	pin_to_cpu(0);
+	CHECK(!pipe(pair));
+	on_signal(SIGUSR1, count_alarm, 0);
+	start_thread(sleep_for_ever, NULL);
+	CHECK(within_one_section(a_chosen_thread_passes_the_signal_on));
+}
