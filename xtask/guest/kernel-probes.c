@@ -23,6 +23,13 @@ long probe_on_kernel_stack(void)
 	return current_stack_pointer - (unsigned long)current->stack < THREAD_SIZE;
 }
 
+/* Runs code in the lower half of the address space, as Linux may an EFI runtime service. */
+long probe_call_firmware(long (*service)(void))
+{
+	guard(preempt)();
+	return service();
+}
+
 /* The fault in here is delivered through the IST slot that all ordinary gates share. */
 static int faulting_nmi(unsigned int type, struct pt_regs *regs)
 {

@@ -43,15 +43,23 @@
  * that has not yet left the application's stack, as after a single step into
  * the gate, is turned back to its SYSCALL. Changes no register.
  *
+ * EFI's runtime code may be in the user half too, but runs on a kernel stack.
+ * An application with a wild RSP looks the same, and comes to no harm from
+ * being taken for the kernel, unless the event is its own debug exception.
+ *
  * From \ip up, the frame holds RIP, CS, RFLAGS, RSP and SS.
  *
  * Context: The event's own IST stack, with IRQs off, before the registers are
  * saved. The GS base is unknown, so per-CPU data is out of reach.
  */
-.macro UKL_DEMOTE_FRAME ip:req
+.macro UKL_DEMOTE_FRAME vector:req ip:req
 #ifdef CONFIG_UKL
 	testb	$3, \ip+8(%rsp)
 	jnz	.Lukl_done_\@
+	.if \vector != X86_TRAP_DB
+	cmpq	$0, \ip+24(%rsp)
+	js	.Lukl_done_\@
+	.endif
 	cmpq	$__ukl_leaf_gate, \ip(%rsp)
 	jb	.Lukl_test_\@
 	cmpq	$__ukl_gate_on_stack, \ip(%rsp)

@@ -93,18 +93,41 @@ static void *make_threads(void *unused)
 	return (void *)rounds;
 }
 
+/* Spins, and returns its ring. It touches no memory but the stack. */
+long firmware_service(void);
+__asm__(".pushsection .text\n"
+	"firmware_service:\n"
+	"	mov $100000, %ecx\n"
+	"1:	loop 1b\n"
+	"	mov %cs, %eax\n"
+	"	and $3, %eax\n"
+	"	ret\n"
+	".popsection");
+
+static void *call_firmware(void *unused)
+{
+	long rounds = 0;
+
+	for (; !stop; rounds++)
+		CHECK(UKL_KERNEL_CALL(probe_call_firmware, (long)firmware_service) == 0);
+	return (void *)rounds;
+}
+
 static void be_busy(void)
 {
 	execl(ORDINARY_PROGRAM, ORDINARY_PROGRAM, "--busy", NULL);
 }
 
-/* Threads, forks, signals and sockets, beside busy processes, under NMIs whose handler faults. */
+/* Many kinds of work, beside busy processes, under NMIs whose handler faults. */
 HELPER(load)
 {
+	enum { WORKERS = 5 };
 	pid_t busy_processes[] = { start_child(be_busy), start_child(be_busy) };
-	const char *names[] = { "IPv4 exchanges", "IPv6 exchanges", "forks and execs", "threads" };
+	const char *names[] = {
+		"IPv4 exchanges", "IPv6 exchanges", "forks and execs", "threads", "firmware calls",
+	};
 	long end = now() + atol(getenv("UKL_TEST_SECONDS")) * 1000 * MILLISECOND;
-	pthread_t workers[4];
+	pthread_t workers[WORKERS];
 
 	CHECK(ring() == 0 && UKL_KERNEL_CALL(probe_start_nmis, 0) == 0);
 	on_signal(SIGUSR1, count_signal, SA_RESTART);
@@ -112,15 +135,16 @@ HELPER(load)
 	workers[1] = start_thread(exchange, (void *)AF_INET6);
 	workers[2] = start_thread(make_processes, NULL);
 	workers[3] = start_thread(make_threads, NULL);
+	workers[4] = start_thread(call_firmware, NULL);
 	usleep(500000);
 
 	for (int i = 0; now() < end; i++) {
-		pthread_kill(workers[i % 4], SIGUSR1);
+		pthread_kill(workers[i % WORKERS], SIGUSR1);
 		usleep(3000);
 	}
 	stop = true;
 
-	for (int i = 0; i < 4; i++) {
+	for (int i = 0; i < WORKERS; i++) {
 		long rounds = (long)join(workers[i]);
 
 		printf("%ld %s, ", rounds, names[i]);
