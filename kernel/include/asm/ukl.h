@@ -44,6 +44,7 @@ void __ukl_copy_thread(struct task_struct *child);
 void __ukl_release_on_switch(void);
 bool __ukl_lift_smap(void);
 void __ukl_restore_smap(void);
+bool __ukl_finish_iret(struct pt_regs *regs);
 long __ukl_unknown_syscall(struct pt_regs *regs);
 
 /*
@@ -105,6 +106,7 @@ static inline void __ukl_setup_ist(struct tss_struct *tss) { }
 static inline void __ukl_start_thread(void) { }
 static inline void __ukl_copy_thread(struct task_struct *child) { }
 static inline void __ukl_switch_to(struct task_struct *next, int cpu) { }
+static inline bool __ukl_finish_iret(struct pt_regs *regs) { return false; }
 
 static __always_inline bool __ukl_page_fault(struct pt_regs *regs, unsigned long *error_code)
 {

@@ -117,6 +117,34 @@ CASE(a_real_fault_still_kills_with_the_ac_flag_flipped)
 	CHECK(in_child(write_to_read_only_page_with_ac_flipped) == -SIGSEGV);
 }
 
+/* Returns by IRET, with the carry flag set in the frame. Gives the carry flag that it then finds. */
+static bool return_with(unsigned long cs, unsigned long ss)
+{
+	bool carry;
+
+	__asm__ volatile("mov %%rsp, %%rax; sub $128, %%rsp\n"
+			 "push %2; push %%rax; stc; pushf; push %1\n"
+			 "lea 1f(%%rip), %%rax; push %%rax; clc; iretq\n"
+			 "1:"
+			 : "=@ccc"(carry) : "r"(cs), "r"(ss) : "rax", "memory");
+	return carry;
+}
+
+/*
+ * .NET resumes after a fault with CS from the signal's context, and SS from the CPU. Linux cannot
+ * run this case, because QEMU 7.2 applies SMAP to an IRET in ring 3.
+ */
+RING0_CASE(iret_takes_a_selector_from_a_signals_context)
+{
+	const unsigned long context_cs = 0x33, context_ss = 0x2b;
+	unsigned long cs, ss;
+
+	__asm__("mov %%cs, %0; mov %%ss, %1" : "=r"(cs), "=r"(ss));
+	CHECK(return_with(cs, ss) && ring() == 0);
+	CHECK(return_with(context_cs, ss) && ring() == 0);
+	CHECK(return_with(cs, context_ss) && ring() == 0);
+}
+
 static void *watch_smap(void *unused)
 {
 	while (ticks < 50)
