@@ -14,8 +14,9 @@ const NO_TOKEN: c_ulong = 0;
 /// It is not mutual exclusion. Interrupts and other CPUs go on, and other threads run whenever
 /// this one sleeps. Outside ring 0 it does nothing.
 ///
-/// Signals wait without any change to the thread's signal mask. Faults, `SIGABRT`, `SIGKILL` and
-/// `SIGSTOP` are never held, and a call that asks for signals, such as `sigsuspend`, gets them.
+/// Signals wait without any change to the thread's signal mask. Faults, `SIGABRT`, `SIGKILL`,
+/// `SIGSTOP`, `SIGTTIN` and `SIGTTOU` are never held, and a call that asks for signals, such as
+/// `sigsuspend`, gets them.
 ///
 /// Sections nest: one that begins inside another shares its budget, and only the outer guard
 /// ends it. A forgotten guard's section ends with its budget. A new thread, a child and a new
