@@ -31,6 +31,8 @@ impl Lint {
 fn lint_rust() -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
     run(&mut cargo("clippy --workspace --all-targets --all-features -- -D warnings"))?;
+    // `--all-targets` leaves out a test that does not run by default.
+    run(&mut cargo("clippy --workspace --test extended --all-features -- -D warnings"))?;
     run(cargo("doc --no-deps --all-features --package ukl-shortcuts")
         .env("RUSTDOCFLAGS", "-D warnings"))
 }
