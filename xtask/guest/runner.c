@@ -57,19 +57,25 @@ static void watch(int index, char *line, int seconds)
 	int output = memfd_create("output", MFD_CLOEXEC), status = 0;
 	ssize_t length;
 
+	if (output < 0)
+		err(1, "memfd_create");
 	fcntl(output, F_SETFL, O_APPEND);
 	test = fork();
+	if (test < 0)
+		err(1, "fork");
 	if (!test)
 		start_test(index, line, output);
 	signal(SIGALRM, on_alarm);
 	alarm(seconds);
-	waitpid(test, &status, 0);
+	if (waitpid(test, &status, 0) != test)
+		err(1, "waitpid");
 	alarm(0);
 	kill(-test, SIGKILL);
 
 	length = pread(output, text, sizeof(text), 0);
 	fcntl(open("/tmp/lock", O_WRONLY | O_CREAT, 0600), F_SETLKW, &lock);
-	if (timed_out)
+	/* A test that ended by itself just before the alarm keeps its own status. */
+	if (timed_out && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
 		printf("\036%d timeout\n", index);
 	else if (WIFSIGNALED(status))
 		printf("\036%d signal %d\n", index, WTERMSIG(status));

@@ -3,6 +3,7 @@
 mod bench;
 mod codegen;
 mod conformance;
+mod emulator;
 mod kernel;
 mod lint;
 mod parallel;

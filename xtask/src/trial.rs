@@ -14,11 +14,13 @@ use ukl_guest::{
     Capture, Exit, Experiment, Flags, Guest, Handle, Mapping, OtherKernel, Streams, Supervisor,
     Text,
 };
-use ukl_host::Cache;
+use ukl_host::{Cache, files};
 use ukl_manifest::{Mode, Publish};
 use ukl_vm::{Accel, kvm_problem};
 
-/// With [`Experiment::parallel`], stock Linux too dies of a stray `int3` now and then.
+use crate::emulator;
+
+/// The boots that a trial may lose to the [`emulator`]'s fault.
 const SPARE_BOOTS: usize = 4;
 
 /// The lines of output that a failure quotes.
@@ -78,18 +80,28 @@ impl<'a> Trial<'a> {
 
     /// Runs it to a successful end on a healthy kernel, and returns its output.
     pub fn run(self) -> Result<String> {
+        self.run_noting_lost_boots(drop)
+    }
+
+    /// Like [`Trial::run`]. `note` gets the output of each boot that was repeated.
+    pub fn run_noting_lost_boots(self, mut note: impl FnMut(String)) -> Result<String> {
         let mut guest = self.reserve()?;
         let has_emulator_threads = guest.plan().accel == Accel::Tcg && guest.plan().cpus.get() > 1;
         let mut spare_boots = if has_emulator_threads { SPARE_BOOTS } else { 0 };
         loop {
-            match self.boot(&mut guest, |_| Ok(())) {
-                Ok((output, ())) => return Ok(output),
-                Err(error) if spare_boots > 0 && format!("{error:#}").contains("Oops: int3") => {
-                    println!("Booting again after a stray int3, which QEMU's threads can cause");
-                    spare_boots -= 1;
-                }
-                Err(error) => return Err(error),
+            let capture = Capture::default();
+            let error = match self.boot(&mut guest, &capture, |_| Ok(())) {
+                Ok(()) => return Ok(capture.text()),
+                Err(error) => error,
+            };
+            let log_path = guest.kernel_log();
+            let log = files::read_text(log_path).unwrap_or_default();
+            if spare_boots == 0 || !emulator::ran_stale_code(&log) {
+                return Err(error);
             }
+            println!("Booting again: QEMU ran stale code, as {} shows", log_path.display());
+            note(capture.text());
+            spare_boots -= 1;
         }
     }
 
@@ -106,12 +118,14 @@ impl<'a> Trial<'a> {
         let mut guest = self.reserve()?;
         let address = guest.ports()[0].host;
 
-        let (output, result) = self.boot(&mut guest, |boot| {
+        let capture = Capture::default();
+        let result = self.boot(&mut guest, &capture, |boot| {
             let result = boot.agent()?.await_port(port).and_then(|()| client(address, boot));
             boot.signal(SIGTERM);
             result
         })?;
 
+        let output = capture.text();
         let mode = self.bundle.mode;
         let bypassed = counter(&output, "bypass") > 0;
         let sent_directly = counter(&output, "tcp_send") > 0;
@@ -127,14 +141,14 @@ impl<'a> Trial<'a> {
         Guest::reserve(plan, self.cache)
     }
 
-    /// Boots once, with `work` beside. Returns the guest's output, and the result of `work`.
+    /// Boots once, with `work` beside and the output in `capture`. Returns the result of `work`.
     fn boot<T: Send>(
         &self,
         guest: &mut Guest,
+        capture: &Capture,
         work: impl FnOnce(&Handle) -> Result<T> + Send,
-    ) -> Result<(String, T)> {
-        let capture = Capture::default();
-        let streams = Streams::capture(&capture, &capture);
+    ) -> Result<T> {
+        let streams = Streams::capture(capture, capture);
         let supervisor = Supervisor::abandoning_on_signals();
         let ended = supervisor.boot_beside(guest, self.bundle, streams, |_| {}, work);
 
@@ -147,7 +161,7 @@ impl<'a> Trial<'a> {
         let result = result?;
         let ended_well = [Exit::Code(0), Exit::Signal(SIGTERM as u8)].contains(&outcome.exit);
         ensure!(ended_well, "{:?} from {}", outcome.exit, self.describe(&output));
-        Ok((output, result))
+        Ok(result)
     }
 
     fn describe(&self, output: &str) -> String {

@@ -69,6 +69,11 @@ impl Guest {
         self.ports.mappings()
     }
 
+    /// The file that holds its kernel's log, of every boot so far.
+    pub fn kernel_log(&self) -> &Path {
+        &self.kernel_log
+    }
+
     /// Makes the next boot wait for gdb to connect to `listener`.
     pub fn wait_for_debugger(&mut self, listener: TcpListener) {
         self.debugger = Some(listener);

@@ -8,10 +8,13 @@ use ukl_image::FileCopy;
 use ukl_manifest::KernelOption::{Nss, Ret};
 use ukl_manifest::{Kernel, Mode, Size};
 
-use super::harness::{Batch, Harness, Test, Verdicts};
+use super::harness::{Batch, Floor, Harness, Test};
 use super::setting::{Form, Setting, against_linux};
 use super::tally::{Mismatch, Tally};
+use super::verdict::Verdicts;
 use crate::app;
+
+const FLOOR: Floor = Floor { whole: 65, sample: 65 };
 
 /// The full load test runs this long with no option, and a tenth of it with each.
 const LOAD_SECONDS: u64 = 600;
@@ -35,7 +38,10 @@ impl Harness<'_> {
         if !self.sample {
             settings.extend([Setting::debug(&[]), Setting::debug(&[Ret]), Setting::debug(&[Nss])]);
         }
-        settings.push(Setting { form: Form::Rewritten, ..Setting::new(Mode::Shortcut, 2) });
+        // A filter can leave only cases that need the shortcuts, which a rewritten program lacks.
+        if !compared.is_empty() || self.filter.is_empty() {
+            settings.push(Setting { form: Form::Rewritten, ..Setting::new(Mode::Shortcut, 2) });
+        }
         settings.push(Setting { old_cpu: true, ..Setting::new(Mode::Shortcut, 2) });
 
         let boot = |setting: Setting, _: Option<&Verdicts>| {
@@ -51,7 +57,9 @@ impl Harness<'_> {
             self.run_batch(&self.bundle(&contents, setting)?, setting, &batch)
         };
         against_linux(&settings, boot, |setting, linux, ours| {
-            tally.record(&format!("cases, {setting}"), ours.len(), mismatches(linux, ours));
+            let title = format!("cases, {setting}");
+            let floor = self.least_compared(FLOOR);
+            tally.record_at_least(floor, &title, ours.len(), mismatches(linux, ours));
             Ok(())
         })
     }
@@ -76,8 +84,13 @@ impl Harness<'_> {
                 tally.record(&format!("{seconds} s of load, {setting}"), 1, Vec::new());
             }
         }
-        self.check_build_warnings(&contents, tally)?;
-        self.check_stack_overflow(&contents, tally)
+        if "warnings".contains(self.filter) {
+            self.check_build_warnings(&contents, tally)?;
+        }
+        if "overflow".contains(self.filter) {
+            self.check_stack_overflow(&contents, tally)?;
+        }
+        Ok(())
     }
 
     fn case_programs(&self) -> Result<Contents> {

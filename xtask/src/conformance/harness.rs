@@ -1,7 +1,5 @@
 //! What every suite needs: bundles and guests for a setting, and many tests in one boot.
 
-use std::collections::BTreeMap;
-use std::fmt;
 use std::io::Write;
 use std::num::NonZeroU8;
 use std::path::PathBuf;
@@ -17,6 +15,7 @@ use ukl_image::FileCopy;
 use ukl_manifest::{Mode, Size};
 
 use super::setting::{Form, Setting};
+use super::verdict::{Verdict, Verdicts};
 use crate::checkout;
 use crate::trial::{Trial, counter};
 
@@ -56,29 +55,25 @@ pub struct Batch<'t> {
     pub memory: Size,
 }
 
-/// How each test ended, by name.
-pub type Verdicts = BTreeMap<String, Verdict>;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Verdict {
-    /// `exit N`, `signal N` or `timeout`.
-    pub status: String,
-    pub output: String,
-}
-
-impl Verdict {
-    pub fn passed(&self) -> bool {
-        self.status == "exit 0"
-    }
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}\n{}", self.status, self.output)
-    }
+/// The fewest tests that a sound suite compares in each setting: a little under its usual count.
+#[derive(Clone, Copy)]
+pub struct Floor {
+    pub whole: usize,
+    pub sample: usize,
 }
 
 impl Harness<'_> {
+    /// The part of `floor` that applies to this run.
+    pub fn least_compared(&self, floor: Floor) -> usize {
+        if !self.filter.is_empty() {
+            1
+        } else if self.sample {
+            floor.sample
+        } else {
+            floor.whole
+        }
+    }
+
     /// Links `contents` as `setting` asks.
     pub fn bundle(&self, contents: &Contents, setting: Setting) -> Result<Bundle> {
         let mut contents = contents.clone();
@@ -150,9 +145,29 @@ impl Harness<'_> {
         // glibc's test driver multiplies its own limits by this.
         trial.set_env("TIMEOUTFACTOR", 4);
 
-        let output = trial.run().with_context(|| format!("in the setting {setting}"))?;
-        parse(&output, batch.tests, setting)
+        let mut lost_outputs = Vec::new();
+        let output = trial
+            .run_noting_lost_boots(|output| lost_outputs.push(output))
+            .with_context(|| format!("in the setting {setting}"))?;
+        let mut verdicts = parse(&output, batch.tests, setting)?;
+        for lost_output in lost_outputs {
+            verdicts.extend(failures_in_lost_boot(&lost_output, batch.tests));
+        }
+        Ok(verdicts)
     }
+}
+
+/// A test that failed before the emulator killed the guest has failed, whatever the next boot says.
+fn failures_in_lost_boot(output: &str, tests: &[Test]) -> Verdicts {
+    let mut failures = Verdicts::new();
+    for result in output.split(RESULT_MARK).skip(1) {
+        // The last may be cut short.
+        let Ok((name, verdict)) = parse_result(result, tests) else { continue };
+        if !verdict.passed() && !verdict.only_missed_its_deadline() {
+            failures.insert(name, verdict);
+        }
+    }
+    failures
 }
 
 fn parse(output: &str, tests: &[Test], setting: Setting) -> Result<Verdicts> {
@@ -167,11 +182,31 @@ fn parse(output: &str, tests: &[Test], setting: Setting) -> Result<Verdicts> {
 
     let mut verdicts = Verdicts::new();
     for result in results.split(RESULT_MARK).skip(1) {
-        let (head, output) = result.split_once('\n').context("a result is cut short")?;
-        let (index, status) = head.split_once(' ').context("a result has no status")?;
-        let name = tests[index.parse::<usize>()?].name.clone();
-        verdicts.insert(name, Verdict { status: status.into(), output: output.into() });
+        let (name, verdict) = parse_result(result, tests)?;
+        verdicts.insert(name, verdict);
     }
     ensure!(verdicts.len() == tests.len(), "the runner lost a test, in the setting {setting}");
     Ok(verdicts)
+}
+
+/// The name of the test that `result` is about, and how it ended.
+fn parse_result(result: &str, tests: &[Test]) -> Result<(String, Verdict)> {
+    let (head, output) = result.split_once('\n').context("a result is cut short")?;
+    let (index, status) = head.split_once(' ').context("a result has no status")?;
+    let test = tests.get(index.parse::<usize>()?).context("a result is of no test")?;
+    Ok((test.name.clone(), Verdict { status: status.into(), output: output.into() }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn booting_again_does_not_hide_a_crash_in_the_lost_boot() {
+        let names = ["passes", "crashes", "is_slow", "is_cut_short"];
+        let tests = names.map(|name| Test { name: name.into(), command: Vec::new() });
+        let output = "\x1e0 exit 0\nok\n\x1e1 signal 11\n\x1e2 timeout\n\x1e3 ex";
+        let failures = failures_in_lost_boot(output, &tests);
+        assert_eq!(failures.keys().collect::<Vec<_>>(), ["crashes"]);
+    }
 }

@@ -7,8 +7,9 @@ mod redis;
 mod setting;
 mod suites;
 mod tally;
+mod verdict;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cargo_ukl::{Global, Ui};
 use clap::{Args, ValueEnum};
 use ukl_host::Cache;
@@ -35,7 +36,7 @@ pub struct Conformance {
     filter: String,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Suite {
     /// Our own cases, in C, C++ and Rust
     Cases,
@@ -73,8 +74,11 @@ impl Conformance {
             cpus: self.cpus.or(self.sample.then_some(2)),
             filter: &self.filter,
         };
+        // A filter that is for no suite in particular leaves most of them empty.
+        let may_be_empty = self.suites.is_empty() && !self.filter.is_empty();
         let mut tally = Tally::default();
         for suite in if self.suites.is_empty() { Suite::value_variants() } else { &self.suites } {
+            let compared_before = tally.compared();
             match suite {
                 Suite::Cases => harness.cases(&mut tally),
                 Suite::Load => harness.load(&mut tally),
@@ -82,6 +86,8 @@ impl Conformance {
                 Suite::Selftests => harness.selftests(&mut tally),
                 Suite::Redis => harness.redis(&mut tally),
             }?;
+            let has_compared = tally.compared() > compared_before;
+            ensure!(has_compared || may_be_empty, "the suite {suite:?} has compared no test");
         }
         tally.finish()
     }

@@ -12,7 +12,7 @@ use ukl_host::files;
 use ukl_host::process::command;
 use ukl_manifest::{Mode, Size};
 
-use super::harness::Harness;
+use super::harness::{Floor, Harness};
 use super::setting::{Setting, against_linux};
 use super::tally::{Mismatch, Tally};
 use crate::app;
@@ -31,8 +31,7 @@ const REST: [&str; 9] = [
     "unit/dump",
 ];
 
-/// Fewer passing on Linux than this, of all the units, means that the suite itself is broken.
-const LEAST_PASSING: usize = 300;
+const FLOOR: Floor = Floor { whole: 650, sample: 60 };
 
 /// The names of the tests that passed.
 type Passed = BTreeSet<String>;
@@ -58,18 +57,14 @@ impl Harness<'_> {
                 self.run_units(&source, &units, server.port(), setting.mode)
             })
         };
-        let is_whole_suite = !self.sample && self.filter.is_empty();
+        let floor = self.least_compared(FLOOR);
         against_linux(&Setting::ring0_modes(1), boot, |setting, linux, ours| {
-            let compared = linux.len();
-            ensure!(
-                !is_whole_suite || compared >= LEAST_PASSING,
-                "only {compared} Redis tests pass on Linux"
-            );
             let mismatches = linux.difference(ours).map(|name| Mismatch {
                 name: name.clone(),
                 details: "It did not pass; see the suite's log".to_owned(),
             });
-            tally.record(&format!("redis, {setting}"), compared, mismatches.collect());
+            let title = format!("redis, {setting}");
+            tally.record_at_least(floor, &title, linux.len(), mismatches.collect());
             Ok(())
         })
     }

@@ -3,22 +3,27 @@
 use std::path::PathBuf;
 use std::slice;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use ukl_build::{Contents, Gate, Libc, Program};
 use ukl_host::files;
 use ukl_image::FileCopy;
 use ukl_manifest::{Kernel, Mode, Size};
 
-use super::harness::{Batch, Harness, Test, Verdict, Verdicts};
+use super::harness::{Batch, Floor, Harness, Test};
 use super::outside::Suite;
 use super::setting::{Form, Setting, against_linux};
 use super::tally::{Mismatch, Tally};
+use super::verdict::{Verdict, Verdicts};
 use crate::parallel::{host_cpus, in_parallel};
 
 /// The programs in one image.
 const PER_BOOT: usize = 110;
 
+/// How often a test that has missed its deadline is tried again.
 const RETRIES: usize = 2;
+
+const GLIBC_FLOOR: Floor = Floor { whole: 370, sample: 20 };
+const SELFTESTS_FLOOR: Floor = Floor { whole: 20, sample: 7 };
 
 /// Tests that take minutes under emulation, and so are never in the sample.
 const SLOW: [&str; 3] =
@@ -43,12 +48,7 @@ impl Harness<'_> {
     pub fn glibc(&self, tally: &mut Tally) -> Result<()> {
         let source = self.builder.glibc_source()?;
         let suite = Suite { name: "glibc", source, folder: "", sample_stride: 16 };
-        let compared = self.compare(&suite, &self.settings(), tally)?;
-        ensure!(
-            self.sample || !self.filter.is_empty() || compared >= 370,
-            "only {compared} glibc tests pass on Linux"
-        );
-        Ok(())
+        self.compare(&suite, GLIBC_FLOOR, &self.settings(), tally)
     }
 
     pub fn selftests(&self, tally: &mut Tally) -> Result<()> {
@@ -57,19 +57,23 @@ impl Harness<'_> {
         let suite = Suite { name: "selftests", source, folder, sample_stride: 2 };
         let mut settings = self.settings();
         settings.push(Setting { form: Form::Ordinary, ..Setting::new(Mode::Shortcut, 2) });
-        self.compare(&suite, &settings, tally)?;
-        Ok(())
+        self.compare(&suite, SELFTESTS_FLOOR, &settings, tally)
     }
 
     fn settings(&self) -> Vec<Setting> {
         self.cpus.map_or_else(Setting::every_mode, Setting::ring0_modes)
     }
 
-    /// Returns the least number of tests that were compared in any setting.
-    fn compare(&self, suite: &Suite, settings: &[Setting], tally: &mut Tally) -> Result<usize> {
+    fn compare(
+        &self,
+        suite: &Suite,
+        floor: Floor,
+        settings: &[Setting],
+        tally: &mut Tally,
+    ) -> Result<()> {
         let programs = self.chosen_programs(suite)?;
         if programs.is_empty() {
-            return Ok(0);
+            return Ok(());
         }
         self.ui.note(&format!(
             "Linking the {} programs of the {} suite",
@@ -87,7 +91,7 @@ impl Harness<'_> {
             }
             self.run_with_retries(&compared, setting)
         };
-        let mut least_compared = usize::MAX;
+        let floor = self.least_compared(floor);
         against_linux(settings, boot, |setting, linux, ours| {
             // This is said once for each oracle.
             if setting.mode == Mode::Base {
@@ -97,11 +101,10 @@ impl Harness<'_> {
                 name: name.clone(),
                 details: verdict.to_string(),
             });
-            tally.record(&format!("{}, {setting}", suite.name), ours.len(), mismatches.collect());
-            least_compared = least_compared.min(ours.len());
+            let title = format!("{}, {setting}", suite.name);
+            tally.record_at_least(floor, &title, ours.len(), mismatches.collect());
             Ok(())
-        })?;
-        Ok(least_compared)
+        })
     }
 
     /// The tests that the filter and the sample leave.
@@ -130,16 +133,16 @@ impl Harness<'_> {
         Ok(())
     }
 
-    /// A test can miss a deadline in a busy guest, so one that fails is tried again alone.
+    /// A test can miss a deadline in a busy guest, and is then tried again alone.
     fn run_with_retries(&self, programs: &[Program], setting: Setting) -> Result<Verdicts> {
         let mut verdicts = self.run_programs(programs, setting)?;
         for program in programs {
             for _ in 0..RETRIES {
                 let verdict = &verdicts[&program.name];
-                if verdict.passed() {
+                if !verdict.only_missed_its_deadline() {
                     break;
                 }
-                println!("Trying {} alone in {setting}, after: {}", program.name, verdict.status);
+                println!("Trying {} alone in {setting}: it ran out of time", program.name);
                 verdicts.extend(self.run_programs(slice::from_ref(program), setting)?);
             }
         }
