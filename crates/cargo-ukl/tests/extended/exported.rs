@@ -7,8 +7,19 @@ use std::process::Command;
 
 use crate::support::*;
 
-/// Both profiles, so that the tests of each share a kernel.
-const EXPORT: &str = "cargo ukl export redis --kernel-profile tracing --out out";
+const EXPORT: &str = "cargo ukl export redis --out out";
+
+/// The requests that a guest serves after its first, one at a time and on one connection.
+const PINGS: u64 = 100;
+
+/// Requires that the counters on a guest's `console` show the fast paths to and from its driver.
+#[track_caller]
+fn assert_took_fast_paths(console: &str) {
+    // A packet rightly takes Linux's path now and then, as when it comes before the last one's ACK.
+    for name in ["tcp_recv", "tcp_send", "requests", "replies"] {
+        assert!(counter(console, name) > PINGS / 2, "too few {name} in:\n{console}");
+    }
+}
 
 /// Boots Redis under QEMU's `options` with the network card `device`, checks that it serves, and
 /// stops it with the monitor command `button`. Returns its count of boots, and then its console.
@@ -25,11 +36,14 @@ fn serve(folder: &Path, options: &str, device: &str, button: &str) -> String {
         Command::new("redis-cli").args(format!("-p {port} {words}").split(' ')).succeeds()
     };
     let count = redis("incr boots");
+    assert_eq!(redis(&format!("-r {PINGS} ping")), "PONG\n".repeat(PINGS as usize));
 
     let mut monitor = UnixStream::connect(folder.join("monitor")).unwrap();
     writeln!(monitor, "{button}").unwrap();
     let Ending { status, stdout: console, .. } = qemu.finish();
     assert_has(&console, &["DB saved on disk", "the application ended with status 0"]);
+    assert!(!console.contains("WARNING: CPU"), "{console}");
+    assert_took_fast_paths(&console);
     assert_eq!(status, Some(0));
     count + &console
 }
@@ -49,24 +63,25 @@ fn a_pc_boots_the_bzimage_and_the_efi_file_and_keeps_its_disk() {
     let direct =
         format!("{disk} -kernel out/bzImage -initrd out/initramfs.cpio -append console=ttyS0");
     let first = serve(folder.path(), &direct, "e1000", "system_powerdown");
-    assert!(first.starts_with("1\n") && counter(&first, "tcp_recv") > 0, "{first}");
+    assert!(first.starts_with("1\n"), "{first}");
 
     let firmware = format!(
         "{disk} -bios /usr/share/ovmf/OVMF.fd -drive if=virtio,format=raw,readonly=on,file=fat:esp"
     );
     let second = serve(folder.path(), &firmware, "e1000e", "sendkey ctrl-alt-delete");
-    assert!(second.starts_with("2\n") && counter(&second, "tcp_recv") > 0, "{second}");
+    assert!(second.starts_with("2\n"), "{second}");
 }
 
 #[test]
 fn the_urunc_image_boots_with_urunc_s_command_line_on_either_console() {
     let folder = tempfile::tempdir().unwrap();
     let script = format!(
-        "{EXPORT} --format urunc; skopeo --insecure-policy copy -q oci:out:latest dir:checked
+        "{EXPORT} --format urunc --beside \"$0\"
+        skopeo --insecure-policy copy -q oci:out:latest dir:checked
         umoci unpack --rootless --image out:latest unpacked >&2; skopeo inspect --raw oci:out:latest"
     );
     assert_has(
-        &shell(folder.path(), &script).succeeds(),
+        &shell(folder.path(), &script).arg(COUNTERS).succeeds(),
         &[r#""com.urunc.unikernel.unikernelType":"linux""#],
     );
 
