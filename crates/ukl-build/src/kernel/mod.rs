@@ -19,7 +19,7 @@ use ukl_manifest::Kernel;
 use self::config::Config;
 pub use self::debian::DebianKernel;
 pub(crate) use self::specialize::kept_parts;
-pub use self::tree::{APP_FOLDER, NEW_FILES, patches};
+pub use self::tree::{APP_FOLDER, NEW_FILES, apply_patch, patches};
 use crate::sources::Fetched;
 use crate::{Builder, recipe};
 

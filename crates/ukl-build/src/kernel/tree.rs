@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use ukl_host::cache::Scratch;
+use ukl_host::process::command;
 use ukl_host::{Job, Key, files};
 
-use crate::sources::{Fetched, apply_patch, require_series};
+use crate::sources::{Fetched, require_series};
 
 /// A folder of files that we add to Linux.
 pub struct NewFiles {
@@ -42,6 +43,18 @@ pub const APP_FOLDER: &str = "arch/x86/ukl/app";
 pub fn patches(root: &Path) -> Result<Vec<PathBuf>> {
     let dir = root.join(PATCH_FOLDER);
     Ok(files::list(&dir)?.into_iter().map(|name| dir.join(name)).collect())
+}
+
+/// Applies one of the series to the Linux in `dir`.
+///
+/// Its lines may have moved, but all of its context must match. With fuzz, a hook could land beside
+/// code that a point release has changed, or in another place that looks the same.
+pub fn apply_patch(job: &Job, dir: &Path, patch: &Path) -> Result<()> {
+    let mut apply = command("patch");
+    apply.args(["-p1", "--fuzz=0", "--batch", "--forward"]);
+    apply.args(["--no-backup-if-mismatch", "--reject-file=-", "-i"]).arg(patch);
+    job.run(apply.current_dir(dir))
+        .with_context(|| format!("{} does not apply to this source", patch.display()))
 }
 
 /// Adds the files that [`prepare`] puts into the source.
@@ -180,6 +193,7 @@ mod tests {
     use std::time::SystemTime;
 
     use tempfile::TempDir;
+    use ukl_host::{Cache, Silent};
 
     use super::*;
 
@@ -190,6 +204,26 @@ mod tests {
             files::write(&folder.path().join(name), name).unwrap();
         }
         folder
+    }
+
+    /// Patches a file that holds `text`, and returns what it holds then.
+    fn with_hook(text: &str) -> Result<String> {
+        let folder = TempDir::new()?;
+        let file = folder.path().join("a.c");
+        let patch = folder.path().join("hook.patch");
+        files::write(&file, text)?;
+        files::write(&patch, "--- a/a.c\n+++ b/a.c\n@@ -2,4 +2,5 @@\n a\n b\n+hook\n c\n d\n")?;
+
+        let cache = Cache::open_at(&folder.path().join("cache"), &Silent)?;
+        cache.stage("patch", "Patching", |job| apply_patch(job, folder.path(), &patch))?;
+        files::read_text(&file)
+    }
+
+    #[test]
+    fn a_hook_may_move_but_its_context_may_not_change() {
+        assert_eq!(with_hook("1\n2\n3\na\nb\nc\nd\n").unwrap(), "1\n2\n3\na\nb\nhook\nc\nd\n");
+        let refusal = with_hook("1\nchanged\nb\nc\nd\n").unwrap_err().to_string();
+        assert!(refusal.ends_with("hook.patch does not apply to this source"), "{refusal}");
     }
 
     #[test]
