@@ -8,12 +8,14 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use cargo_ukl::{Global, Ui};
 use clap::Subcommand;
-use ukl_build::kernel::{APP_FOLDER, NEW_FILES, apply_patch, patches};
+use ukl_build::kernel::{
+    APP_FOLDER, NEW_FILES, REVIEWED_HEADER, ReviewedList, apply_patch, patches,
+};
 use ukl_host::process::{command, output};
 use ukl_host::tools::{self, tool};
 use ukl_host::{Cache, Job, files};
 
-use crate::checkout;
+use crate::{checkout, review};
 
 /// The commit of Linux as it came.
 const BASE: &str = "ukl-base";
@@ -33,6 +35,8 @@ pub enum Kernel {
         /// The tree
         dir: PathBuf,
     },
+    /// List the functions of Linux that a shortcut stands in for, and that have changed
+    Review(review::Review),
 }
 
 impl Kernel {
@@ -41,6 +45,7 @@ impl Kernel {
         match self {
             Self::Edit { dir } => edit(&dir, global, ui),
             Self::Save { dir } => save(&absolute(dir)?, ui),
+            Self::Review(task) => task.run(global, ui),
         }
     }
 }
@@ -49,15 +54,18 @@ impl Kernel {
 fn edit(dir: &Path, global: &Global, ui: &Ui) -> Result<()> {
     ensure!(!dir.exists(), "{} exists already", dir.display());
     let cache = Cache::open(ui)?;
-    let source = global.builder(&cache)?.linux_source()?;
+    let builder = global.builder(&cache)?;
+    let source = builder.linux_source()?;
     let tree = absolute(dir)?;
     let partial = absolute(dir.with_extension("partial"))?;
     ensure!(!partial.exists(), "{} is in the way", partial.display());
 
+    let review = builder.review_linux(&ReviewedList::read(&review::list_path(global))?)?;
     let outcome = cache.stage("kernel-edit", "Making a Linux tree", |job| {
         source.unpack(job, &partial)?;
         commit_patches(job, &partial)?;
         link_our_files(&partial)?;
+        files::write(&partial.join(REVIEWED_HEADER), review.header())?;
         files::write(&partial.join(STAMP), stamp()?)?;
         files::rename(&partial, &tree)
     });
@@ -89,7 +97,7 @@ fn commit_message(patch: &str) -> Option<&str> {
 
 /// Adds our own files as links that git ignores, so an edit to one is an edit to the checkout.
 fn link_our_files(tree: &Path) -> Result<()> {
-    let mut ignored = format!("/{APP_FOLDER}\n");
+    let mut ignored = format!("/{APP_FOLDER}\n/{REVIEWED_HEADER}\n");
     for folder in NEW_FILES {
         let in_checkout = checkout(folder.in_checkout);
         for name in files::list(&in_checkout)? {

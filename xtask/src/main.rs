@@ -7,6 +7,7 @@ mod emulator;
 mod kernel;
 mod lint;
 mod parallel;
+mod review;
 mod test;
 mod trial;
 
@@ -43,7 +44,7 @@ enum Task {
     Bench(bench::Bench),
     /// Regenerate ukl-sys from the kernel's header
     Codegen(codegen::Codegen),
-    /// Edit the kernel side in a whole Linux tree
+    /// Edit the kernel side in a whole Linux tree, or review what Linux has changed
     #[command(subcommand)]
     Kernel(kernel::Kernel),
 }

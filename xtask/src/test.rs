@@ -72,6 +72,9 @@ impl Test {
         });
         pass_source(&mut tests, "UKL_LINUX_SOURCE", global.linux_source.as_ref())?;
         pass_source(&mut tests, "UKL_GLIBC_SOURCE", global.glibc_source.as_ref())?;
+        if let Some(list) = &global.reviewed {
+            tests.env("UKL_REVIEWED", absolute(list)?);
+        }
         crate::run(tests.args(&self.filter))?;
         if self.filter.is_none() && !self.extended {
             Conformance::sample().run(global, ui)

@@ -37,13 +37,15 @@ use ukl_manifest::{Mode, Origin};
 /// The one target that ukl builds for, as Rust names it.
 pub const TARGET: &str = "x86_64-unknown-linux-gnu";
 
-/// Sources that the user has named in place of apt's.
+/// Sources that the user has named in place of apt's, or of our own.
 #[derive(Clone, Debug, Default)]
 pub struct Origins {
     /// Linux.
     pub linux: Option<Origin>,
     /// glibc.
     pub glibc: Option<Origin>,
+    /// The list of Linux's functions that have been reviewed.
+    pub reviewed: Option<PathBuf>,
 }
 
 /// Runs the stages of a build.
@@ -54,6 +56,8 @@ pub struct Builder<'a> {
     assets: PathBuf,
     /// The versions of the C compiler and the linker, which every compiled entry depends on.
     compiler: Key,
+    /// Set once the user has been told that a shortcut is off.
+    warned_of_unreviewed: OnceLock<()>,
 
     // Each of these is worked out when it is first needed.
     apt_updated: OnceLock<()>,
@@ -72,6 +76,7 @@ impl<'a> Builder<'a> {
             origins,
             assets: checkout::unpack(cache)?,
             compiler: Key::default().with(tools::version("gcc")?).with(tools::version("ld")?),
+            warned_of_unreviewed: OnceLock::new(),
             apt_updated: OnceLock::new(),
             rustc_version: OnceLock::new(),
             stock_libc: OnceLock::new(),

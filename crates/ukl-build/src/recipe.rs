@@ -51,7 +51,13 @@ pub const DEBIAN_KERNEL: Recipe =
 
 pub const KERNEL: Recipe = Recipe {
     kind: "kernel",
-    code: &["ukl-build/kernel/mod.rs", "ukl-build/kernel/tree.rs", "ukl-build/sources/unpack.rs"],
+    code: &[
+        "ukl-build/kernel/function.rs",
+        "ukl-build/kernel/mod.rs",
+        "ukl-build/kernel/reviewed.rs",
+        "ukl-build/kernel/tree.rs",
+        "ukl-build/sources/unpack.rs",
+    ],
     assets: &[],
 };
 

@@ -1,5 +1,7 @@
 //! The flags that every command takes.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, bail};
 use clap::Args;
 use ukl_build::{Builder, Origins};
@@ -24,6 +26,10 @@ pub struct Global {
     /// glibc 2.36, in the same forms
     #[arg(long, global = true, env = "UKL_GLIBC_SOURCE", value_name = "SOURCE")]
     pub glibc_source: Option<Origin>,
+
+    /// The list of Linux's functions that have been reviewed for the fast paths, in place of ukl's
+    #[arg(long, global = true, env = "UKL_REVIEWED", value_name = "FILE")]
+    pub reviewed: Option<PathBuf>,
 }
 
 impl Global {
@@ -48,9 +54,11 @@ impl Global {
 
     /// A builder on the sources that the user has chosen.
     pub fn builder<'a>(&self, cache: &'a Cache<'a>) -> Result<Builder<'a>> {
-        Builder::new(
-            cache,
-            Origins { linux: self.linux_source.clone(), glibc: self.glibc_source.clone() },
-        )
+        let origins = Origins {
+            linux: self.linux_source.clone(),
+            glibc: self.glibc_source.clone(),
+            reviewed: self.reviewed.clone(),
+        };
+        Builder::new(cache, origins)
     }
 }

@@ -6,6 +6,7 @@ mod installed;
 mod machines;
 mod programs;
 mod released;
+mod reviewed;
 mod runtimes;
 #[path = "../support/mod.rs"]
 mod support;

@@ -3,7 +3,9 @@
 
 mod config;
 mod debian;
+mod function;
 mod packed;
+mod reviewed;
 mod specialize;
 mod tree;
 
@@ -13,19 +15,24 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use ukl_host::process::{isolated, make_jobs};
-use ukl_host::{Job, Key, files, sha256_of_file};
+use ukl_host::{Event, Job, Key, files, sha256_of_file};
 use ukl_manifest::Kernel;
 
 use self::config::Config;
 pub use self::debian::DebianKernel;
+pub use self::reviewed::{REVIEWED_HEADER, REVIEWED_LIST, Review, ReviewedList, Unreviewed};
 pub(crate) use self::specialize::kept_parts;
+use self::tree::Tree;
 pub use self::tree::{APP_FOLDER, NEW_FILES, apply_patch, patches};
 use crate::sources::Fetched;
 use crate::{Builder, recipe};
 
+/// The file in a kernel's entry that holds its [`Review::warning`], if it has one.
+const UNREVIEWED: &str = "unreviewed";
+
 /// A configured kernel in the lasting tree, which is locked while this lives.
 struct Kbuild {
-    tree: PathBuf,
+    tree: Tree,
     objects: PathBuf,
     _lock: File,
 }
@@ -33,7 +40,7 @@ struct Kbuild {
 impl Kbuild {
     fn make(&self) -> Command {
         let mut make = isolated("make");
-        make.arg("-C").arg(&self.tree).arg(format!("O={}", self.objects.display()));
+        make.arg("-C").arg(&self.tree.path).arg(format!("O={}", self.objects.display()));
         make.args(["KBUILD_BUILD_USER=ukl", "KBUILD_BUILD_HOST=ukl", "KBUILD_BUILD_VERSION=1"]);
         make.arg("KBUILD_BUILD_TIMESTAMP=@0").arg(make_jobs());
         make
@@ -55,11 +62,22 @@ impl Kbuild {
 impl Builder<'_> {
     /// Runs `work` on the patched source, which it must not change.
     pub fn with_kernel_tree(&self, work: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        let reviewed = self.reviewed_list()?;
         let source = self.linux_source()?;
         let (dir, _lock) = self.linux_workspace(&source)?;
-        let patch = |job: &Job| tree::prepare(job, &source, &self.assets, &dir, &[]);
+        let patch = |job: &Job| tree::prepare(job, &source, &self.assets, &reviewed, &dir, &[]);
         let patched = self.cache.stage("patch", "Patching Linux", patch)?;
-        work(&patched)
+        work(&patched.path)
+    }
+
+    /// Compares the source of Linux with `reviewed`. The patches need not apply to it.
+    pub fn review_linux(&self, reviewed: &ReviewedList) -> Result<Review> {
+        let source = self.linux_source()?;
+        let (dir, _lock) = self.linux_workspace(&source)?;
+        self.cache.stage("review", "Hashing Linux's functions", |job| {
+            tree::unpack(job, &source, &dir)?;
+            tree::review(reviewed, &dir)
+        })
     }
 
     /// The entry with `vmlinux`, its `config`, its `release`, and the build's `warnings`.
@@ -68,20 +86,42 @@ impl Builder<'_> {
         let config = self.config(choice, ring0)?;
         let key = self.compiler.clone().with(config.to_string()).with(self.linux_source()?.id);
         let key = tree::add_changes(key, app_sources(choice, ring0))?;
+        let key = key.with(self.reviewed_list()?.text());
 
         let name = if choice.debug { "the debug kernel" } else { "Linux" };
         let variant = if ring0 { "with UKL" } else { "without UKL" };
         let title = format!("Building {name} {variant}");
-        recipe::KERNEL.entry(self.cache, key, &title, |job, out| {
+        let entry = recipe::KERNEL.entry(self.cache, key, &title, |job, out| {
             let kbuild = self.configure(job, choice, ring0)?;
             let warnings = kbuild.build(job)?;
 
             let objects = &kbuild.objects;
             files::write(&out.join("warnings"), warnings)?;
+            if let Some(warning) = kbuild.tree.review.warning().filter(|_| ring0) {
+                files::write(&out.join(UNREVIEWED), warning)?;
+            }
             files::copy(&objects.join(".config"), &out.join("config"))?;
             files::copy(&objects.join("include/config/kernel.release"), &out.join("release"))?;
             files::copy(&objects.join("vmlinux"), &out.join("vmlinux"))
-        })
+        })?;
+        self.warn_of_unreviewed(&entry)?;
+        Ok(entry)
+    }
+
+    /// Says which shortcuts are off in the kernel `entry`, whether it is new or cached. One command
+    /// can ask for many kernels, and is told once.
+    fn warn_of_unreviewed(&self, entry: &Path) -> Result<()> {
+        let path = entry.join(UNREVIEWED);
+        if path.exists() && self.warned_of_unreviewed.set(()).is_ok() {
+            self.cache.progress().event(Event::Note(&files::read_text(&path)?));
+        }
+        Ok(())
+    }
+
+    /// The user's list, or else ours.
+    fn reviewed_list(&self) -> Result<ReviewedList> {
+        let ours = self.assets.join(REVIEWED_LIST);
+        ReviewedList::read(self.origins.reviewed.as_ref().unwrap_or(&ours))
     }
 
     fn linux_workspace(&self, source: &Fetched) -> Result<(PathBuf, File)> {
@@ -91,7 +131,9 @@ impl Builder<'_> {
     fn configure(&self, job: &Job, choice: &Kernel, ring0: bool) -> Result<Kbuild> {
         let source = self.linux_source()?;
         let (work, lock) = self.linux_workspace(&source)?;
-        let tree = tree::prepare(job, &source, &self.assets, &work, app_sources(choice, ring0))?;
+        let reviewed = self.reviewed_list()?;
+        let app_sources = app_sources(choice, ring0);
+        let tree = tree::prepare(job, &source, &self.assets, &reviewed, &work, app_sources)?;
         let kbuild = Kbuild { tree, objects: work.join(objects_folder(choice)), _lock: lock };
 
         let config = self.config(choice, ring0)?;

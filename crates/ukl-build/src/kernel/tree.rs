@@ -12,6 +12,7 @@ use ukl_host::cache::Scratch;
 use ukl_host::process::command;
 use ukl_host::{Job, Key, files};
 
+use super::reviewed::{REVIEWED_HEADER, Review, ReviewedList};
 use crate::sources::{Fetched, require_series};
 
 /// A folder of files that we add to Linux.
@@ -33,11 +34,22 @@ pub const NEW_FILES: [NewFiles; 4] = [
 /// The folder of Linux in which every file is ours.
 const OUR_FOLDER: &str = "arch/x86/ukl";
 
+/// A workspace's folders for the tree, and for the stock copies of the files that are patched.
+const SOURCE: &str = "source";
+const ORIGINALS: &str = "originals";
+
 /// Where the patches are in the checkout.
 const PATCH_FOLDER: &str = "kernel/patches";
 
 /// Where an application's own kernel code goes.
 pub const APP_FOLDER: &str = "arch/x86/ukl/app";
+
+/// Linux with our changes.
+pub struct Tree {
+    pub path: PathBuf,
+    /// Says which shortcuts are off in it.
+    pub review: Review,
+}
 
 /// The patch series of the checkout at `root`, in order.
 pub fn patches(root: &Path) -> Result<Vec<PathBuf>> {
@@ -69,22 +81,16 @@ pub fn add_changes(mut key: Key, app_sources: &[PathBuf]) -> Result<Key> {
     Ok(crate::assets::add_to(key, PATCH_FOLDER))
 }
 
-/// Brings the tree in `work` up to date with the files in `ours`, and returns its path.
+/// Brings the tree in `work` up to date with the files in `ours`.
 pub fn prepare(
     job: &Job,
     source: &Fetched,
     ours: &Path,
+    reviewed: &ReviewedList,
     work: &Path,
     app_sources: &[PathBuf],
-) -> Result<PathBuf> {
-    let tree = work.join("source");
-    if !tree.exists() {
-        source.unpack(job, &tree)?;
-    }
-    if let Err(error) = check_version(&tree) {
-        files::remove(&tree)?;
-        return Err(error);
-    }
+) -> Result<Tree> {
+    let tree = unpack(job, source, work)?;
 
     // Every file that differs from stock Linux is made afresh, beside the tree.
     let originals = save_originals(&tree, ours, work)?;
@@ -97,15 +103,43 @@ pub fn prepare(
         files::copy_tree(&ours.join(folder.in_checkout), &wanted.path().join(folder.in_linux))?;
     }
     add_app_sources(app_sources, &wanted.path().join(APP_FOLDER))?;
+    let review = review(reviewed, work)?;
+    files::write(&wanted.path().join(REVIEWED_HEADER), review.header())?;
 
     update_tree(&tree, wanted.path())?;
+    Ok(Tree { path: tree, review })
+}
+
+/// Returns the tree in `work`, after unpacking it if it is not there yet.
+pub fn unpack(job: &Job, source: &Fetched, work: &Path) -> Result<PathBuf> {
+    let tree = work.join(SOURCE);
+    if !tree.exists() {
+        source.unpack(job, &tree)?;
+    }
+    if let Err(error) = check_version(&tree) {
+        files::remove(&tree)?;
+        return Err(error);
+    }
     Ok(tree)
+}
+
+/// Compares `reviewed` with the tree in `work`, as it was before any patch.
+pub fn review(reviewed: &ReviewedList, work: &Path) -> Result<Review> {
+    let folders = [work.join(ORIGINALS), work.join(SOURCE)];
+    let read = |name: &str| {
+        let path = folders.iter().map(|folder| folder.join(name)).find(|path| path.exists());
+        // A file that has gone defines no function.
+        path.map_or(Ok(String::new()), |path| files::read_text(&path))
+    };
+    let makefile = read("Makefile")?;
+    let release = format!("{}.{}", series(&makefile)?, make_variable(&makefile, "SUBLEVEL")?);
+    reviewed.review(&release, read)
 }
 
 /// Saves each file of `tree` before it is first patched, so that every patching can start from
 /// the saved one. Returns the folder in `work` that holds them.
 fn save_originals(tree: &Path, ours: &Path, work: &Path) -> Result<PathBuf> {
-    let originals = work.join("originals");
+    let originals = work.join(ORIGINALS);
     files::create_dir(&originals)?;
     for name in patched_files(ours)? {
         let in_tree = tree.join(&name);
@@ -177,14 +211,20 @@ fn patched_files(ours: &Path) -> Result<BTreeSet<String>> {
 /// Refuses a tree that is not of the series that the patches are for.
 fn check_version(tree: &Path) -> Result<()> {
     let makefile = files::read_text(&tree.join("Makefile")).unwrap_or_default();
-    let variable = |name: &str| {
-        let assignment = format!("{name} = ");
-        let value = makefile.lines().find_map(|line| line.strip_prefix(&assignment));
-        value.context("the source is not Linux")
-    };
-    let major = variable("VERSION")?;
-    let minor = variable("PATCHLEVEL")?;
-    require_series("Linux", &format!("{major}.{minor}"), "6.12")
+    require_series("Linux", &series(&makefile)?, "6.12")
+}
+
+/// The series, such as `6.12`, of the Linux whose top Makefile this is.
+fn series(makefile: &str) -> Result<String> {
+    let major = make_variable(makefile, "VERSION")?;
+    let minor = make_variable(makefile, "PATCHLEVEL")?;
+    Ok(format!("{major}.{minor}"))
+}
+
+fn make_variable<'a>(makefile: &'a str, name: &str) -> Result<&'a str> {
+    let assignment = format!("{name} = ");
+    let value = makefile.lines().find_map(|line| line.strip_prefix(&assignment));
+    value.context("the source is not Linux")
 }
 
 #[cfg(test)]
