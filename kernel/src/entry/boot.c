@@ -7,6 +7,7 @@
 
 #include "../mode.h"
 #include "../net/io.h"
+#include "../reviewed.h"
 #include "entry.h"
 
 /*
@@ -49,8 +50,10 @@ static void __init fill_bypass_table(void)
 		__ukl_bypass_table[needs_regs[i]] = __ukl_gate_needs_regs;
 
 	if (IS_ENABLED(CONFIG_INET) && __ukl_direct) {
-		__ukl_bypass_table[__NR_read] = __ukl_sys_read;
-		__ukl_bypass_table[__NR_write] = __ukl_sys_write;
+		if (UKL_REVIEWED_DIRECT_FILE_CALLS) {
+			__ukl_bypass_table[__NR_read] = __ukl_sys_read;
+			__ukl_bypass_table[__NR_write] = __ukl_sys_write;
+		}
 		__ukl_bypass_table[__NR_sendto] = __ukl_sys_sendto;
 		__ukl_bypass_table[__NR_recvfrom] = __ukl_sys_recvfrom;
 	}

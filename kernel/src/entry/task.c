@@ -7,6 +7,7 @@
 #include <asm/fsgsbase.h>
 #include <asm/hwcap2.h>
 
+#include "../reviewed.h"
 #include "entry.h"
 
 /* The bits of thread_info::syscall_work that hold the bypass setting. */
@@ -67,7 +68,7 @@ static bool enters_ring0(const struct linux_binprm *bprm)
  */
 static bool bypass_possible(void)
 {
-	return __ukl_mode() >= UKL_MODE_BYPASS && !context_tracking_enabled();
+	return UKL_REVIEWED_BYPASS && __ukl_mode() >= UKL_MODE_BYPASS && !context_tracking_enabled();
 }
 
 /*

@@ -13,6 +13,7 @@
 #include <asm/ukl.h>
 
 #include "../mode.h"
+#include "../reviewed.h"
 #include "../services/counters.h"
 
 /* A batch is full at this many. */
@@ -116,7 +117,7 @@ long __ukl_set_batching(long on)
 	u32 *status = &current_thread_info()->status;
 	bool old = *status & UKL_TS_BATCHING;
 
-	if (on && __ukl_direct) {
+	if (on && UKL_REVIEWED_BATCHING && __ukl_direct) {
 		*status |= UKL_TS_BATCHING;
 	} else if (old) {
 		*status &= ~UKL_TS_BATCHING;

@@ -12,6 +12,7 @@
 #include <net/raw.h>
 
 #include "../mode.h"
+#include "../reviewed.h"
 #include "wire.h"
 
 /*
@@ -61,8 +62,8 @@ bool __ukl_take_request(struct napi_struct *napi, struct sk_buff *skb)
 	struct net *net;
 
 	guard(rcu)();
-	if (!UKL_PLAIN_STACK || !__ukl_direct || napi->gro_bitmask || !is_request(skb) ||
-	    is_watched(skb->dev))
+	if (!UKL_PLAIN_STACK || !UKL_REVIEWED_FAST_REQUEST || !__ukl_direct ||
+	    napi->gro_bitmask || !is_request(skb) || is_watched(skb->dev))
 		return false;
 
 	/* Earlier packets go first. */

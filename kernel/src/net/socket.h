@@ -13,6 +13,7 @@
 #include <net/rps.h>
 #include <net/sock.h>
 
+#include "../reviewed.h"
 #include "../services/counters.h"
 
 /*

@@ -119,7 +119,7 @@ long __ukl_tcp_recvmsg(int fd, void *user_msg, unsigned int flags)
  */
 __poll_t __ukl_poll(struct file *file, struct poll_table_struct *table)
 {
-	struct socket *sock = __ukl_direct ? plain_tcp(file) : NULL;
+	struct socket *sock = UKL_REVIEWED_FAST_POLL && __ukl_direct ? plain_tcp(file) : NULL;
 	struct sock *sk = sock ? sock->sk : NULL;
 
 	if (!sk || table->_qproc || (table->_key & (EPOLLOUT | EPOLLWRNORM)) ||

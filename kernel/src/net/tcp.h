@@ -18,7 +18,7 @@ static __always_inline struct socket *plain_tcp(struct file *file)
 	struct socket *sock = file ? sock_from_file(file) : NULL;
 	const struct proto *prot;
 
-	if (!sock)
+	if (!UKL_REVIEWED_DIRECT_SOCKET_CALLS || !sock)
 		return NULL;
 	prot = READ_ONCE(sock->sk->sk_prot);
 	return prot->sendmsg == tcp_sendmsg && prot->recvmsg == tcp_recvmsg ? sock : NULL;
@@ -41,7 +41,8 @@ static __always_inline int send_direct(struct socket *sock, struct msghdr *msg, 
 	sock_rps_record_flow(sock->sk);
 	__ukl_count(tcp_send);
 	/* Loopback has no driver to go to. */
-	if (UKL_PLAIN_STACK && !(READ_ONCE(sock->sk->sk_route_caps) & NETIF_F_LOOPBACK))
+	if (UKL_PLAIN_STACK && UKL_REVIEWED_FAST_REPLY &&
+	    !(READ_ONCE(sock->sk->sk_route_caps) & NETIF_F_LOOPBACK))
 		ret = __ukl_send_reply(sock->sk, msg);
 	return ret ?: tcp_sendmsg(sock->sk, msg, msg_data_left(msg));
 }
@@ -61,7 +62,8 @@ static __always_inline int recv_direct(struct socket *sock, struct msghdr *msg, 
 	if (ret)
 		return ret;
 	__ukl_count(tcp_recv);
-	if (!(flags & ~MSG_DONTWAIT) && skb_queue_len_lockless(&sock->sk->sk_receive_queue) == 1)
+	if (UKL_REVIEWED_FAST_READ && !(flags & ~MSG_DONTWAIT) &&
+	    skb_queue_len_lockless(&sock->sk->sk_receive_queue) == 1)
 		ret = __ukl_read_request(sock->sk, msg);
 	return ret ?: tcp_recvmsg(sock->sk, msg, msg_data_left(msg), flags, &addr_len);
 }

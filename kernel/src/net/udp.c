@@ -15,7 +15,7 @@ static __always_inline struct socket *udp_socket(struct file *file)
 {
 	struct socket *sock = file ? sock_from_file(file) : NULL;
 
-	return sock && sk_is_udp(sock->sk) ? sock : NULL;
+	return UKL_REVIEWED_DIRECT_SOCKET_CALLS && sock && sk_is_udp(sock->sk) ? sock : NULL;
 }
 
 /*

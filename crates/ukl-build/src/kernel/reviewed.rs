@@ -285,6 +285,15 @@ mod tests {
     }
 
     #[test]
+    fn our_kernel_code_tests_each_constant() {
+        let files = assets::under("kernel/src/").map(|(_, text)| String::from_utf8_lossy(text));
+        let code: String = files.collect();
+        for shortcut in SHORTCUTS {
+            assert!(code.contains(&constant(shortcut)), "{shortcut}");
+        }
+    }
+
+    #[test]
     fn each_function_of_our_own_list_has_been_found_in_some_release() {
         let (_, text) = assets::under(REVIEWED_LIST).next().unwrap();
         let list = ReviewedList::parse(String::from_utf8(text.to_vec()).unwrap()).unwrap();
