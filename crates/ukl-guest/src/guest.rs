@@ -20,7 +20,7 @@ use ukl_vm::{Device, Execution, Machine, Tap};
 use crate::initramfs::{self, HostFiles};
 use crate::ports::Ports;
 use crate::session::{Session, Settings};
-use crate::{Plan, Streams};
+use crate::{Cable, Plan, Streams};
 
 /// What the general kernel needs beyond its image, to boot and start a small program.
 const WORKING_MEMORY: Size = Size::mebibytes(14);
@@ -116,6 +116,7 @@ impl Guest {
                 accel: self.plan.accel,
                 cpu_model: experiment.cpu_model.as_deref(),
                 parallel: experiment.parallel,
+                clock: experiment.clock,
                 debugger: debugger.as_ref().map(AsFd::as_fd),
             },
         };
@@ -132,6 +133,9 @@ impl Guest {
     fn devices(&self) -> Vec<Device<'_>> {
         let mut devices = vec![Device::UserNetwork { mac: user_network::MAC }];
         devices.extend(self.tap.as_ref().map(Tap::device));
+        if let Some(Cable { socket, card, mac }) = &self.plan.experiment.cable {
+            devices.push(Device::Cable { socket: socket.as_fd(), card: *card, mac });
+        }
         for (serial, volume) in self.volumes.iter().enumerate() {
             devices.push(Device::Disk { image: volume.as_fd(), serial });
         }

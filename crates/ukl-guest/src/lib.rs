@@ -32,7 +32,7 @@ pub use event::Event;
 pub use guest::Guest;
 pub use load::Load;
 pub use outcome::{FAILED, Failure, Outcome, exit_status};
-pub use plan::{Access, Experiment, Mapping, OtherKernel, Plan, Text};
+pub use plan::{Access, Cable, Experiment, Mapping, OtherKernel, Plan, Text};
 pub use profile::Profile;
 pub use resolve::{Flags, resolve};
 pub use session::{Handle, is_complaint};

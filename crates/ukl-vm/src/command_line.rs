@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::Accel;
+use crate::{Accel, Clock};
 
 /// One tick in each nanosecond.
 const GIGAHERTZ_IN_KHZ: u64 = 1_000_000;
@@ -40,6 +40,19 @@ pub fn kernel_command_line(platform: Platform) -> String {
         Platform::Firmware => {}
     }
     line
+}
+
+/// What the command line needs besides, for the kernel to go by `clock`.
+pub fn clock_arguments(clock: Clock) -> &'static str {
+    match clock {
+        Clock::Best => "",
+        // While time stands still, an ordinary RCU grace period never ends. The lockup detector
+        // goes by the TSC, and would take the pause for a lockup.
+        Clock::Ticks => {
+            " clocksource=jiffies noapictimer hpet=disable nohz=off highres=off \
+             rcupdate.rcu_expedited=1 nosoftlockup"
+        }
+    }
 }
 
 fn emulation_arguments(accel: Accel) -> String {

@@ -35,11 +35,33 @@ pub struct Execution<'a> {
     pub cpu_model: Option<&'a str>,
     /// Whether emulated CPUs run at the same time, even on a QEMU where that can crash the guest.
     pub parallel: bool,
+    /// What the kernel tells the time by.
+    pub clock: Clock,
     /// A listening socket. The machine waits for gdb to connect, before its first instruction.
     pub debugger: Option<BorrowedFd<'a>>,
 }
 
-/// A virtio device.
+/// What a machine's kernel tells the time by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Clock {
+    /// The best counter that it finds.
+    #[default]
+    Best,
+    /// Only the interrupts of the PC's interval timer. A program that takes that timer over can
+    /// stop the guest's time, and move it on a tick at a time. Emulated CPUs take turns.
+    Ticks,
+}
+
+/// What kind of interface a [`Device::Cable`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Card {
+    /// virtio-net.
+    Virtio,
+    /// Intel's 82540EM. It makes the machine a PC, so the kernel needs PCI and ACPI.
+    E1000,
+}
+
+/// A device, which is virtio unless it says otherwise.
 #[derive(Clone, Copy, Debug)]
 pub enum Device<'a> {
     /// An interface on the monitor's own user-mode network, which needs no privilege.
@@ -51,6 +73,16 @@ pub enum Device<'a> {
     Tap {
         /// The device, attached.
         device: BorrowedFd<'a>,
+        /// Its hardware address.
+        mac: &'a str,
+    },
+    /// An interface whose cable is a stream socket. Each Ethernet frame follows its length, which
+    /// is four bytes in network order.
+    Cable {
+        /// The machine's end.
+        socket: BorrowedFd<'a>,
+        /// Its kind.
+        card: Card,
         /// Its hardware address.
         mac: &'a str,
     },

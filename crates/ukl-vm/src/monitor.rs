@@ -18,6 +18,9 @@ pub trait Monitor: Send + Sync {
     /// Under [`Accel::Icount`](crate::Accel::Icount), the instructions that the guest has run.
     fn instructions(&self) -> Result<u64>;
 
+    /// Gives the machine's [`Device::Cable`](crate::Device::Cable) a carrier, or takes it away.
+    fn set_link(&self, is_up: bool) -> Result<()>;
+
     /// Waits for a monitor that is ending by itself.
     fn wait(&self) -> Result<ExitStatus>;
 

@@ -6,14 +6,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::num::NonZeroU8;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use ukl_manifest::{Feature, GuestPath, Limit, Publish, Restart, Size};
 use ukl_protocol::{Addressing, Bytes};
-use ukl_vm::Accel;
+use ukl_vm::{Accel, Card, Clock};
 
 /// A guest, with every setting decided.
 ///
@@ -128,6 +130,27 @@ pub struct Experiment {
     pub kernel: Option<OtherKernel>,
     /// Whether to try as little memory as a specialised kernel needs, whichever kernel this is.
     pub least_memory: bool,
+    /// What the kernel tells the time by.
+    pub clock: Clock,
+    /// One more interface, which init leaves alone.
+    pub cable: Option<Cable>,
+}
+
+/// A network interface whose frames go to a socket, as [`ukl_vm::Device::Cable`] describes.
+#[derive(Clone, Debug)]
+pub struct Cable {
+    /// The guest's end.
+    pub socket: Arc<UnixStream>,
+    /// The kind of interface.
+    pub card: Card,
+    /// The interface's hardware address.
+    pub mac: String,
+}
+
+impl PartialEq for Cable {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.socket, &other.socket) && self.card == other.card && self.mac == other.mac
+    }
 }
 
 /// A distribution's kernel, which finds its devices through ACPI.

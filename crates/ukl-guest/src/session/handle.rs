@@ -34,6 +34,11 @@ impl Handle {
         Agent::new(ours)
     }
 
+    /// Gives the plan's [`Cable`](crate::Cable) a carrier, or takes it away.
+    pub fn set_link(&self, is_up: bool) -> Result<()> {
+        self.monitor.set_link(is_up)
+    }
+
     /// Tunnels `socket` to the guest agent, for an [`Agent`] at its other end.
     pub(crate) fn attach(&self, socket: UnixStream) {
         let _ = self.inputs.send(Input::Attach(socket));

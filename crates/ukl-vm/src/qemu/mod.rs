@@ -19,7 +19,7 @@ use ukl_host::process::Group;
 
 pub use self::files::runtime_files;
 pub use self::limits::check_size;
-use self::options::{Channels, USER_NETWORK_ID};
+use self::options::{CABLE_ID, Channels, USER_NETWORK_ID};
 use self::qmp::Qmp;
 use crate::{Forward, Machine, Monitor, Started};
 
@@ -97,6 +97,11 @@ impl Monitor for Qemu {
     fn instructions(&self) -> Result<u64> {
         let state = lock(&self.qmp).execute("query-replay", json!({}))?;
         state["icount"].as_u64().context("QEMU is not counting instructions")
+    }
+
+    fn set_link(&self, is_up: bool) -> Result<()> {
+        lock(&self.qmp).execute("set_link", json!({ "name": CABLE_ID, "up": is_up }))?;
+        Ok(())
     }
 
     fn wait(&self) -> Result<ExitStatus> {

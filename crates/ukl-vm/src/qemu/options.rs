@@ -15,10 +15,14 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use ukl_host::{process, tools};
 
 use super::PROGRAM;
-use crate::{Accel, Device, Machine, Platform, kernel_command_line};
+use crate::command_line::clock_arguments;
+use crate::{Accel, Card, Clock, Device, Machine, Platform, kernel_command_line};
 
 /// The name by which QEMU's monitor knows the user-mode network.
 pub const USER_NETWORK_ID: &str = "net";
+
+/// The name by which it knows the interface of a [`Device::Cable`].
+pub const CABLE_ID: &str = "cable-interface";
 
 /// QEMU's ends of the channels to it.
 pub struct Channels {
@@ -31,11 +35,28 @@ pub struct Channels {
 struct Options {
     command: Command,
     inherited: Vec<OwnedFd>,
+    board: Board,
+}
+
+/// What the devices plug into.
+#[derive(Clone, Copy)]
+enum Board {
+    Microvm,
+    /// It has a PCI bus, and boots more slowly.
+    Pc,
+}
+
+impl Board {
+    fn of(machine: &Machine) -> Self {
+        let needs_pci = |device: &Device| matches!(device, Device::Cable { card: Card::E1000, .. });
+        if machine.devices.iter().any(needs_pci) { Self::Pc } else { Self::Microvm }
+    }
 }
 
 /// The command that runs `machine`.
 pub fn command_for(machine: &Machine, channels: Channels) -> Result<Command> {
-    let mut options = Options { command: process::command(PROGRAM), inherited: Vec::new() };
+    let board = Board::of(machine);
+    let mut options = Options { command: process::command(PROGRAM), inherited: Vec::new(), board };
     options.add_board(machine);
     options.add_execution(machine)?;
     options.add_kernel(machine)?;
@@ -51,11 +72,18 @@ impl Options {
         self.command.args(["-nodefaults", "-no-user-config", "-no-reboot"]);
         self.add("-display", "none");
         let acpi = if machine.acpi { "on" } else { "off" };
-        self.add("-machine", &format!("microvm,acpi={acpi},rtc=on"));
+        match self.board {
+            Board::Microvm => self.add("-machine", &format!("microvm,acpi={acpi},rtc=on")),
+            Board::Pc => {
+                self.add("-machine", "pc");
+                // No machine boots from the network, so none needs the ROM for that.
+                self.add("-global", "pci-device.romfile=");
+            }
+        }
         self.add("-smp", &machine.cpus.to_string());
         self.add("-m", &format!("{}M", machine.memory_mib));
         self.add("-global", "virtio-mmio.force-legacy=false");
-        self.add("-device", "virtio-rng-device");
+        self.add_virtio("rng", "id=rng");
     }
 
     fn add_execution(&mut self, machine: &Machine) -> Result<()> {
@@ -63,6 +91,9 @@ impl Options {
         let parallel = || machine.cpus.get() == 1 || execution.parallel || threads_are_safe();
         match execution.accel {
             Accel::Kvm => self.add("-accel", "kvm"),
+            Accel::Tcg if execution.clock == Clock::Ticks => {
+                self.add("-accel", "tcg,thread=single")
+            }
             Accel::Tcg if parallel() => self.add("-accel", "tcg,thread=multi"),
             Accel::Tcg => self.add("-accel", "tcg,thread=single"),
             Accel::Icount => {
@@ -87,7 +118,9 @@ impl Options {
         self.add("-kernel", &kernel);
         let initramfs = self.inherit_file(machine.initramfs)?;
         self.add("-initrd", &initramfs);
-        self.add("-append", &kernel_command_line(Platform::Qemu(machine.execution.accel)));
+        let mut command_line = kernel_command_line(Platform::Qemu(machine.execution.accel));
+        command_line += clock_arguments(machine.execution.clock);
+        self.add("-append", &command_line);
         Ok(())
     }
 
@@ -100,7 +133,7 @@ impl Options {
         }
         self.add("-serial", "chardev:console");
         self.add("-mon", "chardev=qmp,mode=control");
-        self.add("-device", "virtio-serial-device,max_ports=2");
+        self.add_virtio("serial", "max_ports=2");
         self.add("-device", "virtserialport,chardev=port");
         Ok(())
     }
@@ -109,28 +142,42 @@ impl Options {
         match *device {
             Device::UserNetwork { mac } => {
                 self.add("-netdev", &format!("user,id={USER_NETWORK_ID}"));
-                self.add(
-                    "-device",
-                    &format!("virtio-net-device,netdev={USER_NETWORK_ID},mac={mac}"),
-                );
+                self.add_virtio("net", &format!("netdev={USER_NETWORK_ID},mac={mac}"));
             }
             Device::Tap { device, mac } => {
                 let fd = self.inherit(device)?;
                 self.add("-netdev", &format!("tap,id=tap,fd={fd}"));
-                self.add("-device", &format!("virtio-net-device,netdev=tap,mac={mac}"));
+                self.add_virtio("net", &format!("netdev=tap,mac={mac}"));
+            }
+            Device::Cable { socket, card, mac } => {
+                let fd = self.inherit(socket)?;
+                self.add("-netdev", &format!("socket,id=cable,fd={fd}"));
+                let properties = format!("id={CABLE_ID},netdev=cable,mac={mac}");
+                match card {
+                    Card::Virtio => self.add_virtio("net", &properties),
+                    // It would delay its interrupts by the host's clock.
+                    Card::E1000 => {
+                        self.add("-device", &format!("e1000,mitigation=off,{properties}"))
+                    }
+                }
             }
             Device::Disk { image, serial } => {
                 let file = path_of(self.inherit(image)?);
                 // Errors go to the guest. By default, a full host disk would pause it for ever.
                 let drive = format!("id=disk{serial},if=none,format=raw,werror=report,file={file}");
                 self.add("-drive", &drive);
-                self.add(
-                    "-device",
-                    &format!("virtio-blk-device,drive=disk{serial},serial={serial}"),
-                );
+                self.add_virtio("blk", &format!("drive=disk{serial},serial={serial}"));
             }
         }
         Ok(())
+    }
+
+    fn add_virtio(&mut self, kind: &str, properties: &str) {
+        let transport = match self.board {
+            Board::Microvm => "device",
+            Board::Pc => "pci",
+        };
+        self.add("-device", &format!("virtio-{kind}-{transport},{properties}"));
     }
 
     fn add(&mut self, option: &str, value: &str) {
@@ -152,7 +199,7 @@ impl Options {
     }
 
     fn finish(self) -> Command {
-        let Self { mut command, inherited } = self;
+        let Self { mut command, inherited, .. } = self;
         let keep_open = move || {
             for descriptor in &inherited {
                 fcntl_setfd(descriptor, FdFlags::empty())?;
