@@ -3,6 +3,7 @@
 //! It is resolved and booted as `run` would do it, from flags and the bundle's own defaults.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -43,6 +44,8 @@ pub struct Trial<'a> {
     cache: &'a Cache<'a>,
     bundle: &'a Bundle,
     pub flags: Flags,
+    /// The application's standard input and output, if the caller has the other end.
+    dialogue: Option<UnixStream>,
 }
 
 impl<'a> Trial<'a> {
@@ -57,7 +60,7 @@ impl<'a> Trial<'a> {
             experiment: Experiment { parallel: true, ..Experiment::default() },
             ..Flags::default()
         };
-        Self { cache, bundle, flags }
+        Self { cache, bundle, flags, dialogue: None }
     }
 
     /// Boots Debian's kernel in place of the bundle's.
@@ -136,6 +139,27 @@ impl<'a> Trial<'a> {
         Ok(result)
     }
 
+    /// Boots once, and gives `talk` a socket that is the application's standard input and output.
+    /// The application must end when its input does.
+    pub fn converse<T: Send>(
+        mut self,
+        talk: impl FnOnce(UnixStream, &Handle) -> Result<T> + Send,
+    ) -> Result<T> {
+        let (ours, theirs) = UnixStream::pair()?;
+        self.dialogue = Some(theirs);
+        let mut failure = None;
+        let ended = self.boot(&mut self.reserve()?, &Capture::default(), |boot| {
+            talk(ours, boot).inspect_err(|error| {
+                failure = Some(format!("{error:#}"));
+                boot.kill();
+            })
+        });
+        match failure {
+            Some(failure) => ended.context(failure),
+            None => ended,
+        }
+    }
+
     fn reserve(&self) -> Result<Guest> {
         let plan = ukl_guest::resolve(self.flags.clone(), self.bundle.defaults())?;
         Guest::reserve(plan, self.cache)
@@ -148,7 +172,11 @@ impl<'a> Trial<'a> {
         capture: &Capture,
         work: impl FnOnce(&Handle) -> Result<T> + Send,
     ) -> Result<T> {
-        let streams = Streams::capture(capture, capture);
+        let mut streams = Streams::capture(capture, capture);
+        if let Some(socket) = &self.dialogue {
+            streams.input = Box::new(socket.try_clone()?);
+            streams.output = Box::new(socket.try_clone()?);
+        }
         let supervisor = Supervisor::abandoning_on_signals();
         let ended = supervisor.boot_beside(guest, self.bundle, streams, |_| {}, work);
 

@@ -3,6 +3,7 @@
 mod cases;
 mod harness;
 mod outside;
+mod packets;
 mod redis;
 mod setting;
 mod suites;
@@ -34,6 +35,10 @@ pub struct Conformance {
     /// Run only the tests whose names contain this
     #[arg(long, default_value = "")]
     filter: String,
+
+    /// In the packets suite, play only the random schedule with this seed
+    #[arg(long)]
+    seed: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -42,6 +47,8 @@ enum Suite {
     Cases,
     /// Threads, forks, signals and sockets under NMIs, on the debug kernel
     Load,
+    /// Scripted and random TCP traffic, compared packet by packet
+    Packets,
     /// glibc's thread, signal, setjmp and malloc tests
     Glibc,
     /// Linux's x86, rseq, futex and membarrier selftests
@@ -52,7 +59,7 @@ enum Suite {
 
 impl Conformance {
     pub fn sample() -> Self {
-        Self { suites: Vec::new(), sample: true, cpus: None, filter: String::new() }
+        Self { suites: Vec::new(), sample: true, cpus: None, filter: String::new(), seed: None }
     }
 
     pub fn tools() -> Vec<Tool> {
@@ -82,6 +89,7 @@ impl Conformance {
             match suite {
                 Suite::Cases => harness.cases(&mut tally),
                 Suite::Load => harness.load(&mut tally),
+                Suite::Packets => harness.packets(self.seed, &mut tally),
                 Suite::Glibc => harness.glibc(&mut tally),
                 Suite::Selftests => harness.selftests(&mut tally),
                 Suite::Redis => harness.redis(&mut tally),

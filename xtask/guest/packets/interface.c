@@ -1,0 +1,268 @@
+/* The interface that leads to the scripted peer: its settings, and waiting until it is quiet. */
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <linux/if_packet.h>
+#include <net/ethernet.h>
+#include <net/if.h>
+#include <net/route.h>
+#include <sched.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "puppet.h"
+
+/* A marker is a frame that tells the peer when the frames before it were sent. */
+#define MARKER_TYPE 0x88b5
+/* A filler is a frame that only takes up room. */
+#define FILLER_TYPE 0x88b6
+
+struct marker {
+	uint32_t ticks;
+	/* Whether it ends a flush. */
+	uint32_t is_last;
+};
+
+static struct ifreq interface;
+static int control_socket;
+/* These have no protocol, so they receive nothing, and turn no fast path off. */
+static int filler_socket;
+static int marker_socket;
+static struct tpacket_hdr *marker_slot;
+static int interface_index;
+static int received_file;
+static int sent_file;
+static int load_file;
+static int changes_file;
+static long carrier_changes;
+/* How many frames had left when the last marker had. */
+static long marked_frames;
+
+struct sockaddr_in socket_address(long address, long port)
+{
+	return (struct sockaddr_in){
+		.sin_family = AF_INET,
+		.sin_addr.s_addr = htonl(address),
+		.sin_port = htons(port),
+	};
+}
+
+static void set_address(struct sockaddr *field, long address)
+{
+	struct sockaddr_in value = socket_address(address, 0);
+
+	memcpy(field, &value, sizeof(value));
+}
+
+static int open_attribute(const char *name)
+{
+	char path[128];
+
+	snprintf(path, sizeof(path), "/sys/class/net/%s/%s", interface.ifr_name, name);
+	return MUST(open(path, O_RDONLY));
+}
+
+static long read_number(int file)
+{
+	char text[32] = "";
+
+	MUST(pread(file, text, sizeof(text) - 1, 0));
+	return atol(text);
+}
+
+static void find_interface(const char *mac)
+{
+	for (int number = 0;; number++) {
+		char address[32] = "";
+		int file;
+
+		snprintf(interface.ifr_name, IFNAMSIZ, "eth%d", number);
+		file = open_attribute("address");
+		MUST(read(file, address, strlen(mac)));
+		close(file);
+		if (!strcmp(address, mac))
+			return;
+	}
+}
+
+/* Writes a file whose path has the interface's name in it. */
+static void configure(const char *path_format, long value)
+{
+	char path[128];
+	int file;
+
+	snprintf(path, sizeof(path), path_format, interface.ifr_name);
+	file = MUST(open(path, O_WRONLY));
+	MUST(dprintf(file, "%ld", value));
+	close(file);
+}
+
+/* IPv6 sends packets of its own at random times, and a neighbour goes stale at one. */
+static void remove_chance(void)
+{
+	configure("/proc/sys/net/ipv6/conf/all/disable_ipv6", 1);
+	configure("/proc/sys/net/ipv4/neigh/%s/base_reachable_time_ms", 24 * 60 * 60 * 1000);
+}
+
+/* A send from a socket's own ring sleeps until the driver has freed the frame. */
+static void open_packet_sockets(void)
+{
+	const int page = getpagesize();
+	const struct tpacket_req ring = {
+		.tp_block_size = page,
+		.tp_block_nr = 1,
+		.tp_frame_size = page,
+		.tp_frame_nr = 1,
+	};
+	const int plenty = 1 << 24;
+
+	marker_socket = MUST(socket(AF_PACKET, SOCK_DGRAM, 0));
+	MUST(setsockopt(marker_socket, SOL_PACKET, PACKET_TX_RING, &ring, sizeof(ring)));
+	marker_slot = mmap(NULL, page, PROT_READ | PROT_WRITE, MAP_SHARED, marker_socket, 0);
+	MUST(marker_slot == MAP_FAILED ? -1 : 0);
+
+	filler_socket = MUST(socket(AF_PACKET, SOCK_DGRAM, 0));
+	MUST(setsockopt(filler_socket, SOL_SOCKET, SO_SNDBUFFORCE, &plenty, sizeof(plenty)));
+}
+
+/* The address's class gives the netmask. */
+void raise_interface(const char *mac, const char *address)
+{
+	find_interface(mac);
+	remove_chance();
+	interface_index = if_nametoindex(interface.ifr_name);
+	received_file = open_attribute("statistics/rx_packets");
+	sent_file = open_attribute("statistics/tx_packets");
+	load_file = MUST(open("/proc/loadavg", O_RDONLY));
+	control_socket = MUST(socket(AF_INET, SOCK_DGRAM, 0));
+	open_packet_sockets();
+
+	set_address(&interface.ifr_addr, inet_network(address));
+	MUST(ioctl(control_socket, SIOCSIFADDR, &interface));
+	/* The device must drop no frame, since the host counts on each being received. */
+	interface.ifr_flags = IFF_UP | IFF_BROADCAST | IFF_PROMISC;
+	MUST(ioctl(control_socket, SIOCSIFFLAGS, &interface));
+	do {
+		usleep(1000);
+		MUST(ioctl(control_socket, SIOCGIFFLAGS, &interface));
+	} while (!(interface.ifr_flags & IFF_RUNNING));
+	changes_file = open_attribute("carrier_changes");
+	carrier_changes = read_number(changes_file);
+}
+
+static void broadcast(int fd, int type, const void *content, size_t size)
+{
+	const struct sockaddr_ll everyone = {
+		.sll_family = AF_PACKET,
+		.sll_protocol = htons(type),
+		.sll_ifindex = interface_index,
+		.sll_halen = ETH_ALEN,
+		.sll_addr = { 0xff, 0xff, 0xff, 0xff, 0xff, 0xff },
+	};
+
+	MUST(sendto(fd, content, size, 0, (const void *)&everyone, sizeof(everyone)));
+}
+
+/* Sends a marker, and waits until the driver has freed it, and so every frame before it. */
+static void send_marker(bool is_last)
+{
+	struct marker *marker = (void *)marker_slot + TPACKET_ALIGN(sizeof(*marker_slot));
+
+	*marker = (struct marker){ ticks_since_boot(), is_last };
+	marker_slot->tp_len = sizeof(*marker);
+	marker_slot->tp_status = TP_STATUS_SEND_REQUEST;
+	broadcast(marker_socket, MARKER_TYPE, NULL, 0);
+	marked_frames = read_number(sent_file);
+}
+
+/* Freeing a frame can make TCP send another. So this goes on until a marker has left alone. */
+void drain_transmit_ring(void)
+{
+	long before;
+
+	do {
+		before = marked_frames;
+		send_marker(false);
+	} while (marked_frames != before + 1);
+}
+
+static int runnable_tasks(void)
+{
+	char text[64] = "";
+	int count;
+
+	MUST(pread(load_file, text, sizeof(text) - 1, 0));
+	MUST(sscanf(text, "%*s %*s %*s %d", &count) - 1);
+	return count;
+}
+
+/* Waits until the kernel's workers have done what was left to them. */
+COMMAND(await_workers)
+{
+	while (runnable_tasks() > 1)
+		sched_yield();
+}
+
+/* Sends all that can be sent, and then a marker that says so. */
+COMMAND(flush)
+{
+	drain_transmit_ring();
+	send_marker(true);
+}
+
+/* COUNT: waits until that many frames have left since the last marker, and keeps the CPU. */
+COMMAND(await_sent)
+{
+	while (read_number(sent_file) < marked_frames + arguments[0])
+		;
+}
+
+/* COUNT: puts that many fillers in the ring. */
+COMMAND(crowd)
+{
+	for (long i = 0; i < arguments[0]; i++)
+		broadcast(filler_socket, FILLER_TYPE, "", 1);
+}
+
+/* COUNT: waits until the kernel has dealt with COUNT frames since boot. */
+COMMAND(await_frames)
+{
+	while (read_number(received_file) < arguments[0])
+		sched_yield();
+}
+
+/* Waits until the kernel has dealt with the next change of the carrier. */
+COMMAND(await_carrier)
+{
+	int carrier_file = open_attribute("carrier");
+
+	while (read_number(changes_file) == carrier_changes)
+		sched_yield();
+	carrier_changes = read_number(changes_file);
+	/* A read of that file spins while a worker holds the network's lock, and no tick ends that. */
+	do_await_workers(NULL);
+	/* This makes the kernel act on the change now, and not a second later. */
+	read_number(carrier_file);
+	close(carrier_file);
+}
+
+/* BYTES */
+COMMAND(mtu)
+{
+	interface.ifr_mtu = arguments[0];
+	answer(ioctl(control_socket, SIOCSIFMTU, &interface));
+}
+
+/* HOST GATEWAY */
+COMMAND(add_route)
+{
+	struct rtentry route = { .rt_flags = RTF_UP | RTF_HOST | RTF_GATEWAY };
+
+	set_address(&route.rt_dst, arguments[0]);
+	set_address(&route.rt_gateway, arguments[1]);
+	answer(ioctl(control_socket, SIOCADDRT, &route));
+}

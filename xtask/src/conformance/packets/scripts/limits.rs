@@ -1,0 +1,194 @@
+//! Windows, segment sizes and sequence numbers at their limits, and peers that lack an option.
+
+use anyhow::Result;
+
+use crate::conformance::packets::connection::Offer;
+use crate::conformance::packets::scene::Scene;
+use crate::conformance::packets::words::LARGE_REQUEST;
+
+/// Linux believes a smaller window only from a segment that begins later than the last.
+fn offer_window(scene: &mut Scene, window: u32) -> Result<()> {
+    scene.connection().window = window;
+    scene.request(1)?;
+    scene.request(1)?;
+    scene.read_exactly(2)
+}
+
+pub fn a_zero_window(scene: &mut Scene) -> Result<()> {
+    scene.open(Offer::USUAL)?;
+    offer_window(scene, 0)?;
+    scene.write(10)?;
+    scene.expect("notsent_bytes=10")?;
+    scene.wait(700)?;
+    scene.expect_count("TcpExt:TCPWinProbe")?;
+    offer_window(scene, 60_000)?;
+    scene.settle()?;
+    scene.exchange()
+}
+
+pub fn replies_at_the_windows_edge(scene: &mut Scene) -> Result<()> {
+    scene.open(Offer::USUAL)?;
+    offer_window(scene, 100)?;
+    scene.reply(100)?;
+    scene.acknowledge()?;
+    scene.write(101)?;
+    scene.expect("notsent_bytes=101")?;
+    scene.settle()
+}
+
+pub fn the_window_shrinks_under_a_reply(scene: &mut Scene) -> Result<()> {
+    scene.open(Offer::USUAL)?;
+    scene.lose(1);
+    scene.reply(1000)?;
+    offer_window(scene, 400)?;
+    scene.wait(500)?;
+    scene.expect("guest seq=30 len=400")?;
+    offer_window(scene, 0)?;
+    scene.wait(500)?;
+    offer_window(scene, 60_000)?;
+    scene.settle()
+}
+
+pub fn the_guests_window_closes(scene: &mut Scene) -> Result<()> {
+    scene.open(Offer::USUAL)?;
+    scene.set_option(libc::SOL_SOCKET, libc::SO_RCVBUF, 4096)?;
+    for _ in 0..12 {
+        scene.request(LARGE_REQUEST)?;
+    }
+    scene.write(10)?;
+    scene.expect("guest len=10 window=0")?;
+    scene.settle()?;
+    scene.exchange()
+}
+
+/// Each read gives room back, and each reply must offer it.
+pub fn the_guests_window_grows(scene: &mut Scene) -> Result<()> {
+    scene.open(Offer::USUAL)?;
+    for _ in 0..24 {
+        scene.request(LARGE_REQUEST)?;
+        scene.read_exactly(LARGE_REQUEST)?;
+        scene.reply(10)?;
+        scene.wait(4)?;
+    }
+    scene.settle()
+}
+
+pub fn a_full_send_buffer(scene: &mut Scene) -> Result<()> {
+    scene.open(Offer::USUAL)?;
+    scene.set_option(libc::SOL_SOCKET, libc::SO_SNDBUF, 1)?;
+    scene.set_option(libc::IPPROTO_TCP, libc::TCP_NODELAY, 1)?;
+    scene.reply(1000)?;
+    for _ in 0..4 {
+        scene.write(1000)?;
+    }
+    scene.expect("EAGAIN")?;
+    scene.settle()?;
+    scene.exchange()
+}
+
+/// A reply is lost, and sent again.
+fn lose_a_reply(scene: &mut Scene, length: u32) -> Result<()> {
+    scene.lose(1);
+    scene.reply(length)?;
+    scene.recover()?;
+    scene.expect_count("Tcp:RetransSegs")
+}
+
+pub fn no_timestamps(scene: &mut Scene) -> Result<()> {
+    scene.open(Offer { timestamps: false, ..Offer::USUAL })?;
+    // The first is shorter than Ethernet allows, and the last is as long.
+    for length in [1, 1460] {
+        scene.reply(length)?;
+        scene.acknowledge()?;
+    }
+    lose_a_reply(scene, 100)
+}
+
+pub fn no_options_at_all(scene: &mut Scene) -> Result<()> {
+    scene.open(Offer { timestamps: false, sack: false, window_scale: None, ..Offer::USUAL })?;
+    lose_a_reply(scene, 100)
+}
+
+pub fn the_peers_sequence_wraps(scene: &mut Scene) -> Result<()> {
+    scene.open(Offer { first_sequence: u32::MAX - 30, ..Offer::USUAL })?;
+    scene.exchange()?;
+    scene.exchange()
+}
+
+pub fn the_guests_sequence_wraps(scene: &mut Scene) -> Result<()> {
+    scene.accept(Offer::USUAL, u32::MAX - 50)?;
+    scene.exchange()?;
+    lose_a_reply(scene, 100)
+}
+
+pub fn a_small_mss(scene: &mut Scene) -> Result<()> {
+    scene.open(Offer { mss: 100, ..Offer::USUAL })?;
+    scene.reply(88)?;
+    scene.acknowledge()?;
+    scene.write(89)?;
+    scene.expect("guest len=88")?;
+    scene.settle()
+}
+
+pub fn a_small_mtu(scene: &mut Scene) -> Result<()> {
+    scene.set_mtu(576)?;
+    scene.open(Offer::USUAL)?;
+    scene.reply(524)?;
+    scene.acknowledge()?;
+    scene.write(525)?;
+    scene.expect("guest len=524")?;
+    scene.settle()
+}
+
+pub fn a_large_mtu(scene: &mut Scene) -> Result<()> {
+    scene.set_mtu(9000)?;
+    scene.open(Offer { mss: 8960, ..Offer::USUAL })?;
+    scene.send(|peer| peer.data(4000))?;
+    scene.read_exactly(4000)?;
+    scene.write(4000)?;
+    scene.expect("guest len=4000")?;
+    scene.settle()
+}
+
+pub fn the_mtu_falls_under_a_connection(scene: &mut Scene) -> Result<()> {
+    scene.open(Offer::USUAL)?;
+    scene.set_mtu(600)?;
+    scene.write(1000)?;
+    scene.expect("guest size=600")?;
+    scene.settle()?;
+    scene.write(10)?;
+    scene.settle()?;
+    scene.set_mtu(1500)?;
+    scene.write(1000)?;
+    scene.expect("guest len=1000")?;
+    scene.settle()
+}
+
+pub fn the_path_mtu_falls(scene: &mut Scene) -> Result<()> {
+    scene.open(Offer::USUAL)?;
+    scene.lose(1);
+    scene.reply(1200)?;
+    scene.report_too_big(700)?;
+    scene.expect("guest seq=30 size=700")?;
+    scene.settle()?;
+    scene.reply(648)?;
+    scene.acknowledge()?;
+    scene.write(649)?;
+    scene.settle()
+}
+
+/// One connection learns what another, to the same peer, must obey.
+pub fn another_connection_learns_the_path_mtu(scene: &mut Scene) -> Result<()> {
+    scene.open(Offer::USUAL)?;
+    scene.open(Offer::USUAL)?;
+    scene.lose(1);
+    scene.reply(1200)?;
+    scene.report_too_big(700)?;
+    scene.acknowledge()?;
+    scene.current = 0;
+    scene.write(1200)?;
+    scene.settle()?;
+    scene.write(1200)?;
+    scene.expect("guest size=700")?;
+    scene.settle()
+}

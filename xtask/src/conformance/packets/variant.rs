@@ -1,0 +1,59 @@
+//! The kernels and machines that the scripts are played on.
+
+use ukl_build::Contents;
+use ukl_manifest::{KernelProfile, Mode};
+use ukl_vm::Card;
+
+use crate::checkout;
+use crate::conformance::setting::Setting;
+
+/// A guest in `shortcut` mode. Its oracle has the same CPUs and card, and an ordinary kernel.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Variant {
+    OneCpu,
+    TwoCpus,
+    /// The debug kernel, on two CPUs.
+    Debug,
+    E1000,
+    Kasan,
+}
+
+impl Variant {
+    pub const ALL: [Self; 5] = [Self::OneCpu, Self::TwoCpus, Self::Debug, Self::E1000, Self::Kasan];
+
+    /// These need no kernel that the other suites do not.
+    pub const SAMPLE: [Self; 2] = [Self::OneCpu, Self::Debug];
+
+    /// What the names of its tests begin with.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::OneCpu => "one_cpu",
+            Self::TwoCpus => "two_cpus",
+            Self::Debug => "debug",
+            Self::E1000 => "e1000",
+            Self::Kasan => "kasan",
+        }
+    }
+
+    pub fn card(self) -> Card {
+        if self == Self::E1000 { Card::E1000 } else { Card::Virtio }
+    }
+
+    /// How it runs in `mode`.
+    pub fn setting(self, mode: Mode) -> Setting {
+        let cpus = if matches!(self, Self::TwoCpus | Self::Debug) { 2 } else { 1 };
+        Setting { debug: self == Self::Debug && mode.is_ring0(), ..Setting::new(mode, cpus) }
+    }
+
+    /// `contents`, with the kernel that it needs in `mode`.
+    pub fn contents(self, contents: &Contents, mode: Mode) -> Contents {
+        let mut contents = contents.clone();
+        if self == Self::E1000 {
+            contents.kernel.profiles.insert(KernelProfile::Hardware);
+        }
+        if self == Self::Kasan && mode.is_ring0() {
+            contents.kernel.config.push(checkout("xtask/guest/packets/kasan.config"));
+        }
+        contents
+    }
+}
