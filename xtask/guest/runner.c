@@ -21,8 +21,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define MAX_WORDS 8
-#define MAX_OUTPUT 16384
+#define MAX_WORDS 16
+#define MAX_OUTPUT 262144
 
 static volatile sig_atomic_t timed_out;
 static pid_t test;

@@ -86,7 +86,7 @@ impl<'a> Trial<'a> {
         self.run_noting_lost_boots(drop)
     }
 
-    /// Like [`Trial::run`]. `note` gets the output of each boot that was repeated.
+    /// Like [`Trial::run`]. `note` gets the output of each boot that failed.
     pub fn run_noting_lost_boots(self, mut note: impl FnMut(String)) -> Result<String> {
         let mut guest = self.reserve()?;
         let has_emulator_threads = guest.plan().accel == Accel::Tcg && guest.plan().cpus.get() > 1;
@@ -97,13 +97,13 @@ impl<'a> Trial<'a> {
                 Ok(()) => return Ok(capture.text()),
                 Err(error) => error,
             };
+            note(capture.text());
             let log_path = guest.kernel_log();
             let log = files::read_text(log_path).unwrap_or_default();
             if spare_boots == 0 || !emulator::ran_stale_code(&log) {
                 return Err(error);
             }
             println!("Booting again: QEMU ran stale code, as {} shows", log_path.display());
-            note(capture.text());
             spare_boots -= 1;
         }
     }

@@ -1,5 +1,6 @@
 //! What every suite needs: bundles and guests for a setting, and many tests in one boot.
 
+use std::fmt;
 use std::io::Write;
 use std::num::NonZeroU8;
 use std::path::PathBuf;
@@ -53,6 +54,20 @@ pub struct Batch<'t> {
     /// The limit for each.
     pub seconds: u64,
     pub memory: Size,
+}
+
+/// The context of the error for a batch whose guest did not end well.
+#[derive(Debug)]
+pub struct FailedBoot {
+    setting: Setting,
+    /// The tests that had ended by then.
+    pub finished: Verdicts,
+}
+
+impl fmt::Display for FailedBoot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "in the setting {}", self.setting)
+    }
 }
 
 /// The fewest tests that a sound suite compares in each setting: a little under its usual count.
@@ -146,9 +161,11 @@ impl Harness<'_> {
         trial.set_env("TIMEOUTFACTOR", 4);
 
         let mut lost_outputs = Vec::new();
-        let output = trial
-            .run_noting_lost_boots(|output| lost_outputs.push(output))
-            .with_context(|| format!("in the setting {setting}"))?;
+        let result = trial.run_noting_lost_boots(|output| lost_outputs.push(output));
+        let output = result.with_context(|| {
+            let last_output = lost_outputs.last().map_or("", String::as_str);
+            FailedBoot { setting, finished: finished_tests(last_output, batch.tests) }
+        })?;
         let mut verdicts = parse(&output, batch.tests, setting)?;
         for lost_output in lost_outputs {
             verdicts.extend(failures_in_lost_boot(&lost_output, batch.tests));
@@ -159,15 +176,15 @@ impl Harness<'_> {
 
 /// A test that failed before the emulator killed the guest has failed, whatever the next boot says.
 fn failures_in_lost_boot(output: &str, tests: &[Test]) -> Verdicts {
-    let mut failures = Verdicts::new();
-    for result in output.split(RESULT_MARK).skip(1) {
-        // The last may be cut short.
-        let Ok((name, verdict)) = parse_result(result, tests) else { continue };
-        if !verdict.passed() && !verdict.only_missed_its_deadline() {
-            failures.insert(name, verdict);
-        }
-    }
+    let mut failures = finished_tests(output, tests);
+    failures.retain(|_, verdict| !verdict.passed() && !verdict.only_missed_its_deadline());
     failures
+}
+
+/// The verdicts in `output`, whose last result may be cut short.
+fn finished_tests(output: &str, tests: &[Test]) -> Verdicts {
+    let results = output.split(RESULT_MARK).skip(1);
+    results.filter_map(|result| parse_result(result, tests).ok()).collect()
 }
 
 fn parse(output: &str, tests: &[Test], setting: Setting) -> Result<Verdicts> {

@@ -1,11 +1,15 @@
 //! `conformance`: Linux is the oracle, and ring 0 must give the same answers.
 
+mod alone;
 mod cases;
 mod harness;
+mod net_selftests;
 mod outside;
 mod packets;
 mod redis;
+mod serial;
 mod setting;
+mod stress_ng;
 mod suites;
 mod tally;
 mod verdict;
@@ -28,7 +32,7 @@ pub struct Conformance {
     #[arg(long)]
     sample: bool,
 
-    /// Run glibc's tests and the selftests only on guests with this many CPUs
+    /// Run glibc's tests, the selftests and stress-ng only on guests with this many CPUs
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..=2))]
     cpus: Option<u8>,
 
@@ -53,6 +57,10 @@ enum Suite {
     Glibc,
     /// Linux's x86, rseq, futex and membarrier selftests
     Selftests,
+    /// Linux's net selftests
+    NetSelftests,
+    /// stress-ng's stressors
+    StressNg,
     /// Redis's own suite
     Redis,
 }
@@ -66,6 +74,8 @@ impl Conformance {
         [
             &tools::for_building(),
             tools::RUN,
+            net_selftests::TOOLS,
+            stress_ng::TOOLS,
             &[tool("tclsh", "tcl"), tool("redis-cli", "redis-tools")],
         ]
         .concat()
@@ -92,6 +102,8 @@ impl Conformance {
                 Suite::Packets => harness.packets(self.seed, &mut tally),
                 Suite::Glibc => harness.glibc(&mut tally),
                 Suite::Selftests => harness.selftests(&mut tally),
+                Suite::NetSelftests => harness.net_selftests(&mut tally),
+                Suite::StressNg => harness.stress_ng(&mut tally),
                 Suite::Redis => harness.redis(&mut tally),
             }?;
             let has_compared = tally.compared() > compared_before;

@@ -11,7 +11,7 @@ const DRIVER_TIMEOUT: &str = "Timed out: killed the child process";
 const FAILURE_MARKS: [&str; 4] = ["error: ", "FAIL", "not ok ", "Bail out!"];
 
 /// The runner keeps this many bytes of a test's output.
-const MAX_OUTPUT: usize = 16384;
+const MAX_OUTPUT: usize = 262144;
 
 /// How each test ended, by name.
 pub type Verdicts = BTreeMap<String, Verdict>;
