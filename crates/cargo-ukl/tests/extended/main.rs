@@ -5,6 +5,7 @@ mod exported;
 mod installed;
 mod machines;
 mod programs;
+mod queues;
 mod released;
 mod reviewed;
 mod runtimes;

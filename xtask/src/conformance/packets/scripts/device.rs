@@ -118,11 +118,12 @@ fn batch(scene: &mut Scene, count: usize, ending: &[&str]) -> Result<()> {
 }
 
 pub fn a_batch_is_sent_when_it_ends(scene: &mut Scene) -> Result<()> {
-    batch(scene, 5, &["batch 0", "await_sent 5"])
+    scene.counted_within("notified", 1..2, |scene| batch(scene, 5, &["batch 0", "await_sent 5"]))
 }
 
+/// The device has then heard of every packet, and wants no notification when the batch ends.
 pub fn a_batch_is_sent_when_it_is_full(scene: &mut Scene) -> Result<()> {
-    batch(scene, 64, &["await_sent 64", "batch 0"])
+    scene.counted_within("notified", 0..1, |scene| batch(scene, 64, &["await_sent 64", "batch 0"]))
 }
 
 pub fn a_batch_is_sent_at_the_next_tick(scene: &mut Scene) -> Result<()> {
