@@ -22,7 +22,8 @@ struct iret_frame {
 };
 
 /*
- * Whether @frame has one of the ordinary selectors from each ring.
+ * Whether @frame has one of the ordinary selectors from each ring. In ring 0,
+ * SS may also be null: an interrupt leaves it so, even for the next task.
  *
  * Context: Any context.
  */
@@ -31,7 +32,9 @@ static bool mixes_rings(const struct iret_frame *frame)
 	u16 cs = frame->cs;
 	u16 ss = frame->ss;
 
-	return (cs == __USER_CS && ss == __KERNEL_DS) || (cs == __KERNEL_CS && ss == __USER_DS);
+	if (cs == __USER_CS)
+		return ss == __KERNEL_DS || !ss;
+	return cs == __KERNEL_CS && ss == __USER_DS;
 }
 
 /*
@@ -43,6 +46,7 @@ static bool mixes_rings(const struct iret_frame *frame)
  */
 bool __ukl_finish_iret(struct pt_regs *regs)
 {
+	bool is_single_step = regs->flags & X86_EFLAGS_TF;
 	struct iret_frame frame;
 	u16 instruction;
 
@@ -56,5 +60,7 @@ bool __ukl_finish_iret(struct pt_regs *regs)
 	regs->ip = frame.ip;
 	regs->sp = frame.sp;
 	regs->flags = (regs->flags & ~RESTORED_FLAGS) | (frame.flags & RESTORED_FLAGS);
+	if (is_single_step)
+		send_sigtrap(regs, 0, TRAP_TRACE);
 	return true;
 }

@@ -117,16 +117,23 @@ CASE(a_real_fault_still_kills_with_the_ac_flag_flipped)
 	CHECK(in_child(write_to_read_only_page_with_ac_flipped) == -SIGSEGV);
 }
 
-/* Returns by IRET, with the carry flag set in the frame. Gives the carry flag that it then finds. */
-static bool return_with(unsigned long cs, unsigned long ss)
+/* The selectors in a signal's context. */
+enum { CONTEXT_CS = 0x33, CONTEXT_SS = 0x2b };
+
+/*
+ * Returns by IRET, with the carry flag set in the frame, and `flags` set only for the IRET itself.
+ * Gives the carry flag that it then finds.
+ */
+static bool return_with(unsigned long cs, unsigned long ss, unsigned long flags)
 {
 	bool carry;
 
 	__asm__ volatile("mov %%rsp, %%rax; sub $128, %%rsp\n"
 			 "push %2; push %%rax; stc; pushf; push %1\n"
-			 "lea 1f(%%rip), %%rax; push %%rax; clc; iretq\n"
+			 "lea 1f(%%rip), %%rax; push %%rax; clc\n"
+			 "pushf; or %3, (%%rsp); popf; iretq\n"
 			 "1:"
-			 : "=@ccc"(carry) : "r"(cs), "r"(ss) : "rax", "memory");
+			 : "=@ccc"(carry) : "r"(cs), "r"(ss), "r"(flags) : "rax", "memory");
 	return carry;
 }
 
@@ -136,13 +143,23 @@ static bool return_with(unsigned long cs, unsigned long ss)
  */
 RING0_CASE(iret_takes_a_selector_from_a_signals_context)
 {
-	const unsigned long context_cs = 0x33, context_ss = 0x2b;
 	unsigned long cs, ss;
 
 	__asm__("mov %%cs, %0; mov %%ss, %1" : "=r"(cs), "=r"(ss));
-	CHECK(return_with(cs, ss) && ring() == 0);
-	CHECK(return_with(context_cs, ss) && ring() == 0);
-	CHECK(return_with(cs, context_ss) && ring() == 0);
+	CHECK(return_with(cs, ss, 0) && ring() == 0);
+	CHECK(return_with(CONTEXT_CS, ss, 0) && ring() == 0);
+	CHECK(return_with(cs, CONTEXT_SS, 0) && ring() == 0);
+	/* After an interrupt, SS in the CPU may be null. */
+	CHECK(return_with(CONTEXT_CS, 0, 0) && ring() == 0);
+}
+
+RING0_CASE(a_single_step_over_such_an_iret_traps_once)
+{
+	const unsigned long trap_flag = 0x100;
+
+	on_signal(SIGTRAP, count_tick, 0);
+	CHECK(return_with(CONTEXT_CS, 0, trap_flag));
+	CHECK(ticks == 1);
 }
 
 static void *watch_smap(void *unused)
