@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Which tasks run in ring 0, and who may start or control one. */
+#define pr_fmt(fmt) "ukl: " fmt
+
 #include <linux/binfmts.h>
 #include <linux/context_tracking_state.h>
 #include <linux/cred.h>
+#include <linux/prctl.h>
 #include <linux/security.h>
 #include <asm/fsgsbase.h>
 #include <asm/hwcap2.h>
@@ -53,11 +56,17 @@ bool __ukl_denies_tracer(struct task_struct *task, struct task_struct *tracer)
  */
 static bool enters_ring0(const struct linux_binprm *bprm)
 {
-	if (!__ukl_is_application(bprm->file) || !has_right(current))
+	if (!__ukl_is_application(bprm->file))
 		return false;
 
 	guard(rcu)();
-	return !current->ptrace || has_right(rcu_dereference(current->parent));
+	if (has_right(current) &&
+	    (!current->ptrace || has_right(rcu_dereference(current->parent))))
+		return true;
+
+	pr_notice_ratelimited("%pD runs in ring 3: its starter or tracer lacks CAP_SYS_MODULE\n",
+			      bprm->file);
+	return false;
 }
 
 /*
@@ -114,6 +123,8 @@ void __ukl_exec(struct linux_binprm *bprm)
 	if (enters_ring0(bprm)) {
 		set_thread_flag(TIF_UKL);
 		__ukl_set_bypass(UKL_BYPASS_ON);
+		/* An exec keeps PR_TSC_SIGSEGV, which has no effect in ring 0. */
+		set_tsc_mode(PR_TSC_ENABLE);
 	} else if (test_and_clear_thread_flag(TIF_UKL)) {
 		set_mask_bits(&current_thread_info()->syscall_work, OUR_WORK, 0);
 		current->thread.gsbase = 0;

@@ -153,6 +153,32 @@ RING0_CASE(it_can_run_itself_again_without_root)
 	CHECK(in_child(drop_root_and_exec_self) == 0);
 }
 
+HELPER(exit_with_tsc_mode)
+{
+	int mode = 0;
+
+	CHECK(ring() == 0 && !prctl(PR_GET_TSC, &mode));
+	_exit(mode);
+}
+
+/* Runs as a ring-3 copy. */
+HELPER(forbid_rdtsc_and_start_the_application)
+{
+	CHECK(ring() == 3 && !prctl(PR_SET_TSC, PR_TSC_SIGSEGV));
+	execl(APPLICATION, "cases", "exit_with_tsc_mode", NULL);
+	_exit(9);
+}
+
+static void exec_through_a_copy_without_rdtsc(void)
+{
+	exec_copy("forbid_rdtsc_and_start_the_application");
+}
+
+RING0_CASE(ring0_does_not_inherit_a_ban_on_rdtsc)
+{
+	CHECK(in_child(exec_through_a_copy_without_rdtsc) == PR_TSC_ENABLE);
+}
+
 static void read_cr4(void)
 {
 	unsigned long cr4;

@@ -26,7 +26,7 @@
 
 /* Bits of ukl_image::options. */
 #define UKL_OPTION_RET		1
-#define UKL_OPTION_SEALED	2	/* in ring 0, no other file can be mapped as code */
+#define UKL_OPTION_SEALED	2	/* in ring 0, no other user's file can be mapped as code */
 
 /* Settings of a thread's bypass. One between them is a number of calls. */
 #define UKL_BYPASS_OFF		0
