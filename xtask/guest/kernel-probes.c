@@ -23,6 +23,15 @@ long probe_on_kernel_stack(void)
 	return current_stack_pointer - (unsigned long)current->stack < THREAD_SIZE;
 }
 
+/* Sets whether Linux believes that CPUID can be made to fault. Returns what it believed. */
+long probe_claim_cpuid_faulting(long claimed)
+{
+	bool before = boot_cpu_has(X86_FEATURE_CPUID_FAULT);
+
+	assign_bit(X86_FEATURE_CPUID_FAULT, (unsigned long *)boot_cpu_data.x86_capability, claimed);
+	return before;
+}
+
 /* Runs code in the lower half of the address space, as Linux may an EFI runtime service. */
 long probe_call_firmware(long (*service)(void))
 {

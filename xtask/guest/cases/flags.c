@@ -169,7 +169,7 @@ static void *watch_smap(void *unused)
 	return NULL;
 }
 
-RING0_CASE(clearing_ac_costs_smap_and_bypass_only_to_that_thread_and_only_meanwhile)
+RING0_CASE(other_threads_keep_smap_while_ac_is_clear_and_setting_it_restores_bypass)
 {
 	bool bypasses = ukl_mode() >= UKL_MODE_BYPASS;
 
@@ -202,8 +202,13 @@ RING0_CASE(rdtsc_and_cpuid_cannot_be_made_to_fault)
 	FAILS_WITH(prctl(PR_SET_TSC, PR_TSC_SIGSEGV), EPERM);
 	CHECK(!prctl(PR_GET_TSC, &mode) && mode == PR_TSC_ENABLE);
 	CHECK(!prctl(PR_SET_TSC, PR_TSC_ENABLE));
+
+	/* Linux itself refuses on a CPU without the feature, as the emulated one is. */
+	long had_feature = UKL_KERNEL_CALL(probe_claim_cpuid_faulting, true);
+
 	FAILS_WITH(syscall(SYS_arch_prctl, ARCH_SET_CPUID, 0), ENODEV);
 	CHECK(syscall(SYS_arch_prctl, ARCH_GET_CPUID, 0) == 1);
+	CHECK(UKL_KERNEL_CALL(probe_claim_cpuid_faulting, had_feature) == true);
 }
 
 /* perf's `:u`. Software events tell the application from the kernel by the saved frame. */
