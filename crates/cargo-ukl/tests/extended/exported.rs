@@ -42,7 +42,7 @@ fn serve(folder: &Path, options: &str, device: &str, button: &str) -> String {
     writeln!(monitor, "{button}").unwrap();
     let Ending { status, stdout: console, .. } = qemu.finish();
     assert_has(&console, &["DB saved on disk", "the application ended with status 0"]);
-    assert!(!console.contains("WARNING: CPU"), "{console}");
+    assert!(!console.lines().any(ukl_guest::is_complaint), "{console}");
     assert_took_fast_paths(&console);
     assert_eq!(status, Some(0));
     count + &console

@@ -47,7 +47,7 @@ fn a_flow_keeps_its_queue_while_a_fast_reply_is_in_the_ring() {
 
     let mut script = shell(folder.path(), r#"unshare -rn bash -ec "$0" - "$1""#);
     let report = script.arg(SCRIPT).arg(ROUNDS.to_string()).succeeds();
-    assert!(!report.contains("WARNING: CPU"), "{report}");
+    assert!(!report.lines().any(ukl_guest::is_complaint), "{report}");
     assert!(counter(&report, "replies") > ROUNDS / 2, "{report}");
     assert!(has_sent_on(&report, 0) && has_sent_on(&report, 1), "{report}");
 

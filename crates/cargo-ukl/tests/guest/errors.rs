@@ -147,10 +147,9 @@ fn too_little_memory_is_named_and_the_stated_least_is_enough() {
 fn a_panic_is_named_with_its_log() {
     let folder = Folder::new();
     let mut command = run(probe(), "--kernel-log");
-    command
-        .arg(folder.join("log"))
-        .args(["--", "panic"])
-        .refuses(&["kernel panicked", "NULL pointer dereference"]);
+    let output = command.arg(folder.join("log")).args(["--", "panic"]).output().unwrap();
+    assert_eq!((output.status.code(), text(&output.stdout).as_str()), (Some(125), ""));
+    assert_has(&text(&output.stderr), &["kernel panicked", "NULL pointer dereference"]);
     assert_has(&fs::read_to_string(folder.join("log")).unwrap(), &["Linux version 6.12", "strlen"]);
 }
 
@@ -161,7 +160,7 @@ fn a_kernel_warning_is_reported_once_and_the_status_stays_the_applications() {
         let stderr = text(&output.stderr);
         assert_eq!(output.status.code(), Some(status), "{stderr}");
         assert_eq!(stderr.matches(KERNEL_WARNING).count(), 1, "{stderr}");
-        assert_has(&stderr, &["mm/page_alloc.c", "Its log is"]);
+        assert_has(&stderr, &["WARNING", "mm/page_alloc.c", "Its log is"]);
     }
 }
 

@@ -18,9 +18,9 @@ use tempfile::TempDir;
 
 pub const MODES: [&str; 4] = ["linux", "base", "bypass", "shortcut"];
 
-/// What the tool says of a kernel's WARNING. That leaves the status alone, so the helpers here look
-/// for it, and fail the test.
-pub const KERNEL_WARNING: &str = "the guest's kernel reported: WARNING";
+/// What the tool says of a kernel's warning or bug report. That leaves the status alone, so the
+/// helpers here look for it, and fail the test.
+pub const KERNEL_WARNING: &str = "the guest's kernel reported:";
 
 #[track_caller]
 fn assert_no_kernel_warning(stderr: &str) {
