@@ -91,10 +91,20 @@ fn with_our_own_list_nothing_is_off() {
 #[test]
 fn linux_serves_in_place_of_the_socket_calls_and_the_fast_request() {
     let guests = Guests::new();
-    write_list(&guests.folder, &["__sys_sendto", "tcp_recvmsg", "ip_rcv_core", "tcp_poll"]);
+    write_list(&guests.folder, &["__sys_sendto", "ip_rcv_core"]);
     let counters = counters_after_echoes(&guests, "--reviewed list");
     let off = ["tcp_recv", "tcp_send", "requests", "replies"];
     assert_paths(&counters, &off, &["bypass", "fallback"]);
+}
+
+#[test]
+fn socket_calls_stay_direct_without_the_fast_read_and_the_fast_poll() {
+    let guests = Guests::new();
+    write_list(&guests.folder, &["tcp_recvmsg", "tcp_poll"]);
+    let stderr = text(&guests.ukl("build echo --reviewed list").exits(0).stderr);
+    assert_has(&stderr, &["fast read: tcp_recvmsg has changed", "fast poll: tcp_poll has changed"]);
+    let counters = counters_after_echoes(&guests, "--reviewed list");
+    assert_paths(&counters, &[], &["tcp_recv", "tcp_send", "requests", "replies"]);
 }
 
 #[test]
