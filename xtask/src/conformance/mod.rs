@@ -1,14 +1,14 @@
 //! `conformance`: Linux is the oracle, and ring 0 must give the same answers.
 
-mod alone;
 mod cases;
 mod harness;
 mod net_selftests;
 mod outside;
 mod packets;
 mod redis;
-mod serial;
 mod setting;
+mod solo_boot;
+mod solo_suite;
 mod stress_ng;
 mod suites;
 mod tally;

@@ -7,11 +7,10 @@ use ukl_build::{Contents, Program};
 use ukl_host::files;
 use ukl_host::tools::{Tool, tool};
 use ukl_image::FileCopy;
-use ukl_manifest::Mode;
 
 use super::harness::{Floor, Harness, Test};
 use super::outside::Suite;
-use super::serial::Serial;
+use super::solo_suite::SoloSuite;
 use super::tally::Tally;
 use super::verdict::{Verdict, Verdicts};
 use crate::checkout;
@@ -68,7 +67,7 @@ impl Harness<'_> {
 
         let programs = contents.programs.clone();
         let built_names: Vec<_> = programs.iter().map(|program| program.name.as_str()).collect();
-        let suite = Serial {
+        let suite = SoloSuite {
             name: "net-selftests",
             contents,
             files: guest_files,
@@ -81,7 +80,7 @@ impl Harness<'_> {
             inherent: &[],
             floor: FLOOR,
         };
-        self.compare_serial(&suite, &[Mode::Shortcut], tally)
+        self.compare_solo(&suite, tally)
     }
 }
 

@@ -7,10 +7,9 @@ use ukl_build::app::{self, Choices, Found};
 use ukl_host::process::{command, output};
 use ukl_host::tools::{self, Tool, tool};
 use ukl_image::program_files;
-use ukl_manifest::Mode;
 
 use super::harness::{Floor, Harness, Test};
-use super::serial::{Inherent, Serial};
+use super::solo_suite::{Inherent, SoloSuite};
 use super::tally::Tally;
 use super::verdict::{Verdict, Verdicts};
 
@@ -44,6 +43,9 @@ const UNCOUNTED: [&str; 2] = ["forkheavy", "inode-flags"];
 
 /// What stress-ng prints when something is wrong, even if it then exits with 0.
 const TROUBLE: [&str; 3] = [": fail: ", ": error: ", "killed by SIGSEGV"];
+
+/// What it prints when a stressor cannot run here.
+const SKIPPED: [&str; 2] = ["skipping", "skipped"];
 
 const FLOOR: Floor = Floor { whole: 200, sample: 9 };
 
@@ -92,7 +94,7 @@ impl Harness<'_> {
         // Without this, even root cannot open a ping socket.
         contents.defaults.run.sysctls.insert("net.ipv4.ping_group_range".into(), "0 0".into());
 
-        let suite = Serial {
+        let suite = SoloSuite {
             name: "stress-ng",
             contents,
             files: [program_files("env")?, program_files("setpriv")?].concat(),
@@ -105,7 +107,7 @@ impl Harness<'_> {
             inherent: INHERENT,
             floor: FLOOR,
         };
-        self.compare_serial(&suite, &[Mode::Shortcut], tally)
+        self.compare_solo(&suite, tally)
     }
 }
 
@@ -147,7 +149,8 @@ fn own_args(name: &str) -> &'static [&'static str] {
 fn interpret(name: &str, mut verdict: Verdict) -> Verdicts {
     let has_trouble = TROUBLE.iter().any(|mark| verdict.output.contains(mark));
     let is_idle = operations(name, &verdict.output) == 0;
-    if verdict.passed() && is_idle && verdict.output.contains("skip") {
+    let is_skipped = SKIPPED.iter().any(|mark| verdict.output.contains(mark));
+    if verdict.passed() && is_idle && is_skipped {
         verdict.status = "skipped".into();
     } else if has_trouble && (verdict.passed() || verdict.status == "timeout") {
         verdict.status = "reported a failure".into();
@@ -182,6 +185,7 @@ mod tests {
     fn a_stressor_passes_only_if_it_has_done_some_work() {
         assert_eq!(status("exit 0", WORKED), "exit 0");
         assert_eq!(status("exit 0", IDLE), "timeout");
+        assert_eq!(status("exit 0", "stress-ng: info:  [41] dispatching: 1 skiplist\n"), "timeout");
         assert_eq!(status("exit 0", "stress-ng: info:  [41] pipe: skipping stressor\n"), "skipped");
     }
 

@@ -1,4 +1,4 @@
-//! Comparing a suite whose tests run [one at a time](super::alone) with Linux.
+//! Comparing a suite whose tests run [one at a time](super::solo_boot) with Linux.
 
 use std::fs::File;
 use std::io::Write;
@@ -8,9 +8,9 @@ use ukl_build::Contents;
 use ukl_image::FileCopy;
 use ukl_manifest::Mode;
 
-use super::alone::{Stage, counted};
 use super::harness::{Floor, Harness, Test};
 use super::setting::Setting;
+use super::solo_boot::{Stage, counted};
 use super::tally::{Mismatch, Tally};
 use super::verdict::{Verdict, Verdicts};
 
@@ -18,7 +18,7 @@ use super::verdict::{Verdict, Verdicts};
 const PER_BOOT: usize = 30;
 
 /// Another project's tests, and what is expected of them.
-pub struct Serial<'a> {
+pub struct SoloSuite<'a> {
     pub name: &'static str,
     pub contents: Contents,
     pub files: Vec<FileCopy>,
@@ -45,7 +45,7 @@ pub struct Inherent {
     pub is_run: bool,
 }
 
-/// What Linux and one other setting made of the same tests.
+/// What Linux and ring 0 made of the same tests.
 #[derive(Default)]
 struct Comparison {
     compared: usize,
@@ -53,8 +53,8 @@ struct Comparison {
 }
 
 impl Harness<'_> {
-    /// Runs `suite` on Linux, and what passes there in each of `modes`.
-    pub fn compare_serial(&self, suite: &Serial, modes: &[Mode], tally: &mut Tally) -> Result<()> {
+    /// Runs `suite` on Linux, and what passes there in `shortcut` mode.
+    pub fn compare_solo(&self, suite: &SoloSuite, tally: &mut Tally) -> Result<()> {
         suite.require_listed_tests()?;
         let mut tests = suite.tests.clone();
         tests.retain(|test| test.name.contains(self.filter));
@@ -66,36 +66,29 @@ impl Harness<'_> {
         let log_path = self.builder.cache().log_path(&format!("{}-suite", suite.name));
         let log = File::create(&log_path)?;
         let oracle = self.stage(suite, Mode::Linux)?;
-        let mut stages = Vec::new();
-        for &mode in modes {
-            stages.push((self.stage(suite, mode)?, Comparison::default()));
-        }
+        let ring0 = self.stage(suite, Mode::Shortcut)?;
         self.ui.note(&format!(
             "Running the {} suite; its log is {}",
             suite.name,
             log_path.display()
         ));
 
-        for share in tests.chunks(PER_BOOT) {
-            let linux = self.run_and_interpret(suite, &oracle, share, &log)?;
+        let mut comparison = Comparison::default();
+        for mut share in suite.share_out(tests) {
+            let linux = self.run_and_interpret(suite, &oracle, &share, &log)?;
             print_failures_on_linux(&linux);
-            let mut comparable = share.to_vec();
-            comparable.retain(|test| suite.runs_in_ring0(&test.name, &linux));
-            for (stage, comparison) in &mut stages {
-                let ours = self.run_and_interpret(suite, stage, &comparable, &log)?;
-                suite.compare(&linux, &ours, comparison);
-            }
+            share.retain(|test| suite.runs_in_ring0(&test.name, &linux));
+            let ours = self.run_and_interpret(suite, &ring0, &share, &log)?;
+            suite.compare(&linux, &ours, &mut comparison);
         }
 
         let floor = self.least_compared(suite.floor);
-        for (stage, Comparison { compared, mismatches }) in stages {
-            let title = format!("{}, {}", suite.name, stage.setting);
-            tally.record_at_least(floor, &title, compared, mismatches);
-        }
+        let title = format!("{}, {}", suite.name, ring0.setting);
+        tally.record_at_least(floor, &title, comparison.compared, comparison.mismatches);
         Ok(())
     }
 
-    fn stage<'s>(&self, suite: &'s Serial, mode: Mode) -> Result<Stage<'s>> {
+    fn stage<'s>(&self, suite: &'s SoloSuite, mode: Mode) -> Result<Stage<'s>> {
         let setting = Setting::new(mode, self.cpus.unwrap_or(2));
         let bundle = self.ui.quietly(|| self.bundle(&suite.contents, setting))?;
         Ok(Stage { bundle, setting, files: &suite.files, seconds: suite.seconds })
@@ -104,7 +97,7 @@ impl Harness<'_> {
     /// Those of `tests` that only run out of time get one more try, together in a new boot.
     fn run_and_interpret(
         &self,
-        suite: &Serial,
+        suite: &SoloSuite,
         stage: &Stage,
         tests: &[Test],
         mut log: &File,
@@ -131,7 +124,7 @@ impl Harness<'_> {
     }
 }
 
-impl Serial<'_> {
+impl SoloSuite<'_> {
     /// Fails if one of the suite's lists names a test that is gone.
     fn require_listed_tests(&self) -> Result<()> {
         let inherent = self.inherent.iter().map(|inherent| &inherent.name);
@@ -144,6 +137,14 @@ impl Serial<'_> {
 
     fn inherent(&self, name: &str) -> Option<&Inherent> {
         self.inherent.iter().find(|inherent| inherent.name == name)
+    }
+
+    /// Divides `tests` among boots. One that must fail gets its own, because a crash would hide the
+    /// warnings of those before it.
+    fn share_out(&self, tests: Vec<Test>) -> Vec<Vec<Test>> {
+        let (inherent, others): (Vec<_>, Vec<_>) =
+            tests.into_iter().partition(|test| self.inherent(&test.name).is_some());
+        others.chunks(PER_BOOT).chain(inherent.chunks(1)).map(Vec::from).collect()
     }
 
     /// Whether the test `name`, or a case of it, has passed on `linux`, and may run in ring 0.
@@ -167,15 +168,12 @@ impl Serial<'_> {
 
     /// Whether a test's calls took the path that `mode` promises. Only ring 0 moves a counter.
     fn counters_show(&self, name: &str, verdict: &Verdict, mode: Mode) -> bool {
-        let took_full_path = counted(verdict, "full") > 0;
         let bypassed = counted(verdict, "bypass") > 0;
-        let went_to_tcp = counted(verdict, "tcp_send") + counted(verdict, "tcp_recv") > 0;
-        match mode {
-            Mode::Linux => !took_full_path && !bypassed,
-            Mode::Base => took_full_path && !bypassed,
-            Mode::Bypass => bypassed && !went_to_tcp,
-            Mode::Shortcut => bypassed && (went_to_tcp || !self.direct_tcp.contains(&name)),
+        if mode == Mode::Linux {
+            return !bypassed && counted(verdict, "full") == 0;
         }
+        let went_to_tcp = counted(verdict, "tcp_send") + counted(verdict, "tcp_recv") > 0;
+        bypassed && (went_to_tcp || !self.direct_tcp.contains(&name))
     }
 
     fn compare(&self, linux: &Verdicts, ours: &Verdicts, comparison: &mut Comparison) {
@@ -226,9 +224,9 @@ mod tests {
 
     const LISTED: &[Inherent] = &[Inherent { name: "listed", reason: "Why", is_run: true }];
 
-    fn suite(test_names: &[&str]) -> Serial<'static> {
+    fn suite(test_names: &[&str]) -> SoloSuite<'static> {
         let test = |name: &&str| Test { name: (*name).into(), command: Vec::new() };
-        Serial {
+        SoloSuite {
             name: "example",
             contents: Contents::default(),
             files: Vec::new(),
@@ -270,6 +268,17 @@ mod tests {
     }
 
     #[test]
+    fn a_listed_test_has_a_boot_to_itself() {
+        let suite = suite(&["before", "listed", "after"]);
+        let shares = suite.share_out(suite.tests.clone());
+        let names = |share: &Vec<Test>| Vec::from_iter(share.iter().map(|test| test.name.clone()));
+        assert_eq!(
+            Vec::from_iter(shares.iter().map(names)),
+            [&["before", "after"][..], &["listed"]]
+        );
+    }
+
+    #[test]
     fn a_listed_test_must_exist() {
         assert!(suite(&["listed"]).require_listed_tests().is_ok());
         assert!(suite(&["plain"]).require_listed_tests().is_err());
@@ -277,7 +286,7 @@ mod tests {
 
     #[test]
     fn a_test_passes_only_with_the_counters_that_its_mode_promises() {
-        let suite = Serial { direct_tcp: &["sock"], ..suite(&["sock"]) };
+        let suite = SoloSuite { direct_tcp: &["sock"], ..suite(&["sock"]) };
         let passes = |output: &str| {
             let verdict = Verdict { status: "exit 0".into(), output: output.into() };
             suite.judge("sock", verdict, Mode::Shortcut)["sock"].passed()
