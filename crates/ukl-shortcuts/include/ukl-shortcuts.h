@@ -3,9 +3,9 @@
  * Direct calls into the kernel, for an application that ukl runs in ring 0.
  * Link with -lukl_shortcuts, or ask pkg-config for ukl-shortcuts.
  *
- * Outside ring 0, every call takes the ordinary path. The library acts the same
- * under a seccomp filter that allows only Linux's system calls. A failure is -1
- * or NULL, with errno set. No call is a cancellation point.
+ * Every call takes the ordinary path outside ring 0, and under a seccomp filter
+ * that allows only Linux's system calls. A failure is -1 or NULL, with errno
+ * set. No call is a cancellation point.
  */
 #ifndef UKL_SHORTCUTS_H
 #define UKL_SHORTCUTS_H

@@ -32,7 +32,7 @@ impl KernelFunction {
     }
 
     /// Calls it through the gate, with up to six integer or pointer arguments, and returns all
-    /// of RAX. Outside ring 0 there is nothing to call, and the result is `None`. So it is under
+    /// of RAX. The result is `None` outside ring 0, where there is nothing to call, and under
     /// a seccomp filter that allows only Linux's calls.
     ///
     /// It runs on the kernel stack, in the context of a system call, so it may sleep. As there,

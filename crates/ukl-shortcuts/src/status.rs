@@ -8,7 +8,7 @@ use crate::gate::entry;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Mode {
-    /// It is an ordinary process.
+    /// It is an ordinary process, or has a seccomp filter that allows only Linux's calls.
     Linux = ukl_sys::UKL_MODE_LINUX as isize,
     /// It is in ring 0, and its calls do all of Linux's entry and exit work.
     Base = ukl_sys::UKL_MODE_BASE as isize,
@@ -100,13 +100,13 @@ counters! {
     notified,
 }
 
-/// The counters. Outside ring 0 they are all zero.
+/// The counters. They are all zero if the [`mode`] is [`Mode::Linux`].
 #[doc(alias = "ukl_counters")]
 pub fn counters() -> Counters {
     let mut counters = ukl_sys::ukl_counters::default();
     let pointer = (&raw mut counters).cast::<c_void>();
     let size = size_of_val(&counters) as c_ulong;
-    // SAFETY: the kernel writes at most `size` bytes of integers. It fails only outside ring 0.
+    // SAFETY: the kernel writes at most `size` bytes of integers. A failure leaves the zeros.
     let _ = unsafe { entry!(__ukl_counters(pointer, size)) };
     counters.into()
 }
