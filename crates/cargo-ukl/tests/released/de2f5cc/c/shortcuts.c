@@ -143,12 +143,11 @@ static void check_batching(void)
 	assert(ukl_set_batching(0) == 1);
 }
 
-static int signals_are_held(void)
-{
-	sigset_t blocked;
+static volatile sig_atomic_t signalled;
 
-	sigprocmask(SIG_BLOCK, NULL, &blocked);
-	return sigismember(&blocked, SIGUSR1);
+static void note_signal(int number)
+{
+	signalled = number;
 }
 
 static void check_sections(void)
@@ -157,10 +156,12 @@ static void check_sections(void)
 	long token = ukl_section_begin(UKL_SECTION_MAX_NS);
 
 	assert(token > 0);
+	signal(SIGUSR1, note_signal);
+	raise(SIGUSR1);
 	/* On a slow host, the budget can run out first. */
-	assert(signals_are_held() || counters().overruns > overruns);
+	assert(!signalled || counters().overruns > overruns);
 	ukl_section_end(token);
-	assert(!signals_are_held());
+	assert(signalled == SIGUSR1);
 	assert(ukl_section_begin(UKL_SECTION_MAX_NS + 1) == -1 && errno == EINVAL);
 }
 
