@@ -32,7 +32,7 @@ static void write_pinned(void)
 {
 	pinned[5] = 'c';
 	/* A child on Linux has to fault shared memory in again. */
-	CHECK(writes_without_faults() || ring() == 3);
+	CHECK(writes_without_faults() || ukl_mode() == UKL_MODE_LINUX);
 }
 
 CASE(pinned_memory_never_faults_and_is_shared_with_a_child)

@@ -23,7 +23,7 @@ static long begin_section(void)
 {
 	long token = ukl_section_begin(UKL_SECTION_MAX_NS);
 
-	CHECK(token > 0 || (!token && ring() == 3));
+	CHECK(token > 0 || (!token && ukl_mode() == UKL_MODE_LINUX));
 	return token;
 }
 
@@ -33,7 +33,7 @@ static bool in_section(void)
 	long token = ukl_section_begin(UKL_SECTION_MAX_NS);
 
 	ukl_section_end(token);
-	return !token && ring() == 0;
+	return !token && ukl_mode() != UKL_MODE_LINUX;
 }
 
 /*
@@ -197,7 +197,7 @@ static int pair[2];
 /* Returns once a section has outlasted its budget, and the main thread is asleep. */
 static void wait_for_overrun(uint64_t overruns_before)
 {
-	while (ring() == 0 && counters().overruns == overruns_before)
+	while (ukl_mode() != UKL_MODE_LINUX && counters().overruns == overruns_before)
 		usleep(1000);
 	wait_until_asleep(getpid());
 }
