@@ -6,12 +6,15 @@
  */
 #include <glob.h>
 #include <sched.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/io.h>
 #include <sys/sysinfo.h>
+#include <sys/timerfd.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "puppet.h"
 
@@ -22,6 +25,7 @@ enum { COUNT_PORT = 0x40, MODE_PORT = 0x43 };
 enum { ONE_SHOT = 0x30, PERIODIC = 0x34 };
 
 static int cpus;
+static int alarm_fd;
 /* The kernel's count of ticks, less what its clock says. That differs from boot to boot. */
 static long uncounted_ticks;
 
@@ -59,15 +63,18 @@ long ticks_since_boot(void)
 	       now.tv_nsec / (1000000000 / TICKS_PER_SECOND);
 }
 
-/* Returns when every CPU has run the timers of the next tick. */
+/*
+ * Returns when every CPU has run the timers of the next tick. The alarm is set first, because only
+ * a tick can make it ring, even if it is overdue.
+ */
 static void tick(void)
 {
-	struct timespec soon;
+	const struct itimerspec soon = { .it_value.tv_nsec = 1 };
+	uint64_t rings;
 
-	clock_gettime(CLOCK_MONOTONIC, &soon);
-	soon.tv_nsec++;
+	MUST(timerfd_settime(alarm_fd, 0, &soon, NULL));
 	program_timer(ONE_SHOT, 1);
-	MUST(-clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &soon, NULL));
+	MUST(read(alarm_fd, &rings, sizeof(rings)));
 	move_to_cpu(last_cpu());
 	move_to_cpu(0);
 }
@@ -122,6 +129,7 @@ void stop_clock(void)
 	long clock;
 
 	cpus = get_nprocs();
+	alarm_fd = MUST(timerfd_create(CLOCK_MONOTONIC, 0));
 	favour_kernel_threads();
 	move_to_cpu(last_cpu());
 	move_to_cpu(0);
