@@ -2,6 +2,7 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <linux/if_packet.h>
+#include <linux/sockios.h>
 #include <net/ethernet.h>
 #include <net/if.h>
 #include <net/route.h>
@@ -11,7 +12,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "puppet.h"
@@ -32,7 +32,6 @@ static int control_socket;
 /* These have no protocol, so they receive nothing, and turn no fast path off. */
 static int filler_socket;
 static int marker_socket;
-static struct tpacket_hdr *marker_slot;
 static int interface_index;
 static int received_file;
 static int sent_file;
@@ -108,23 +107,11 @@ static void remove_chance(void)
 	configure("/proc/sys/net/ipv4/neigh/%s/base_reachable_time_ms", 24 * 60 * 60 * 1000);
 }
 
-/* A send from a socket's own ring sleeps until the driver has freed the frame. */
 static void open_packet_sockets(void)
 {
-	const int page = getpagesize();
-	const struct tpacket_req ring = {
-		.tp_block_size = page,
-		.tp_block_nr = 1,
-		.tp_frame_size = page,
-		.tp_frame_nr = 1,
-	};
 	const int plenty = 1 << 24;
 
 	marker_socket = MUST(socket(AF_PACKET, SOCK_DGRAM, 0));
-	MUST(setsockopt(marker_socket, SOL_PACKET, PACKET_TX_RING, &ring, sizeof(ring)));
-	marker_slot = mmap(NULL, page, PROT_READ | PROT_WRITE, MAP_SHARED, marker_socket, 0);
-	MUST(marker_slot == MAP_FAILED ? -1 : 0);
-
 	filler_socket = MUST(socket(AF_PACKET, SOCK_DGRAM, 0));
 	MUST(setsockopt(filler_socket, SOL_SOCKET, SO_SNDBUFFORCE, &plenty, sizeof(plenty)));
 }
@@ -167,15 +154,22 @@ static void broadcast(int fd, int type, const void *content, size_t size)
 	MUST(sendto(fd, content, size, 0, (const void *)&everyone, sizeof(everyone)));
 }
 
+static int unsent_bytes(int fd)
+{
+	int bytes;
+
+	MUST(ioctl(fd, SIOCOUTQ, &bytes));
+	return bytes;
+}
+
 /* Sends a marker, and waits until the driver has freed it, and so every frame before it. */
 static void send_marker(bool is_last)
 {
-	struct marker *marker = (void *)marker_slot + TPACKET_ALIGN(sizeof(*marker_slot));
+	const struct marker marker = { ticks_since_boot(), is_last };
 
-	*marker = (struct marker){ ticks_since_boot(), is_last };
-	marker_slot->tp_len = sizeof(*marker);
-	marker_slot->tp_status = TP_STATUS_SEND_REQUEST;
-	broadcast(marker_socket, MARKER_TYPE, NULL, 0);
+	broadcast(marker_socket, MARKER_TYPE, &marker, sizeof(marker));
+	while (unsent_bytes(marker_socket))
+		sched_yield();
 	marked_frames = read_number(sent_file);
 }
 
