@@ -130,16 +130,16 @@ fn launcher(name: &str) -> &'static [&'static str] {
 /// Most of these make a stressor small enough for the guest's memory, and for an emulated second.
 fn own_args(name: &str) -> &'static [&'static str] {
     match name {
-        "heapsort" => &["--heapsort-size=4K"],
+        "heapsort" => &["--heapsort-size=4096"],
         "iomix" => &["--iomix-bytes=16M"],
         "memrate" => &["--memrate-bytes=1M"],
         // It crashes, on Linux too, if its time ends before it has started its threads.
         "memthrash" => &["--timeout=40", "--memthrash-ops=4"],
-        "mergesort" => &["--mergesort-size=4K"],
+        "mergesort" => &["--mergesort-size=4096"],
         "mmap" => &["--mmap-bytes=1M"],
         "mremap" => &["--mremap-bytes=1M"],
-        "qsort" => &["--qsort-size=4K"],
-        "radixsort" => &["--radixsort-size=4K"],
+        "qsort" => &["--qsort-size=4096"],
+        "radixsort" => &["--radixsort-size=4096"],
         "readahead" => &["--readahead-bytes=4M"],
         _ => &[],
     }
