@@ -154,6 +154,13 @@ static void broadcast(int fd, int type, const void *content, size_t size)
 	MUST(sendto(fd, content, size, 0, (const void *)&everyone, sizeof(everyone)));
 }
 
+/* Lets another task run, and another CPU: emulated ones take turns, and `pause` ends a turn. */
+static void give_way(void)
+{
+	sched_yield();
+	__builtin_ia32_pause();
+}
+
 static int unsent_bytes(int fd)
 {
 	int bytes;
@@ -169,7 +176,7 @@ static void send_marker(bool is_last)
 
 	broadcast(marker_socket, MARKER_TYPE, &marker, sizeof(marker));
 	while (unsent_bytes(marker_socket))
-		sched_yield();
+		give_way();
 	marked_frames = read_number(sent_file);
 }
 
@@ -198,7 +205,7 @@ static int runnable_tasks(void)
 COMMAND(await_workers)
 {
 	while (runnable_tasks() > 1)
-		sched_yield();
+		give_way();
 }
 
 /* Sends all that can be sent, and then a marker that says so. */
@@ -226,7 +233,7 @@ COMMAND(crowd)
 COMMAND(await_frames)
 {
 	while (read_number(received_file) < arguments[0])
-		sched_yield();
+		give_way();
 }
 
 /* Waits until the kernel has dealt with the next change of the carrier. */
@@ -235,7 +242,7 @@ COMMAND(await_carrier)
 	int carrier_file = open_attribute("carrier");
 
 	while (read_number(changes_file) == carrier_changes)
-		sched_yield();
+		give_way();
 	carrier_changes = read_number(changes_file);
 	/* A read of that file spins while a worker holds the network's lock, and no tick ends that. */
 	do_await_workers(NULL);
