@@ -134,7 +134,7 @@ impl Harness<'_> {
         }
         let title = format!("packets, {} ({})", variant.name(), trace::totals(ours));
         tally.record(&title, scripts.len(), mismatches);
-        Ok(())
+        schedule::require_fast_paths(scripts, ours)
     }
 
     /// Returns a line that says where it is.

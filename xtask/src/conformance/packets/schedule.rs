@@ -3,7 +3,9 @@
 //! A schedule has rounds. A round is a few random events, after which the connection must deliver
 //! all its bytes. So it is often quiet, which is when the fast paths apply.
 
-use anyhow::Result;
+use std::iter::zip;
+
+use anyhow::{Result, ensure};
 use fastrand::Rng;
 use libc::{IPPROTO_IP, IPPROTO_TCP, SOL_SOCKET};
 use ukl_vm::Card;
@@ -13,8 +15,16 @@ use super::frames::Damage;
 use super::rig::Link;
 use super::scene::Scene;
 use super::scripts::Script;
+use super::trace::Trace;
 use super::words::ALL;
 
+/// What the name of each begins with.
+const PREFIX: &str = "schedule_";
+
+/// Fewer schedules than this may all miss the fast paths by chance.
+const ENOUGH_SCHEDULES: usize = 8;
+
+const MOST_CONNECTIONS: usize = 2;
 const ROUNDS: usize = 8;
 const MOST_EVENTS_IN_A_ROUND: usize = 8;
 
@@ -44,7 +54,23 @@ const VIRTIO_EVENTS: &[(usize, Event)] = &[(1, change_mtu), (2, outage), (1, bat
 
 pub fn script(seed: u64, card: Card) -> Script {
     let play = move |scene: &mut Scene| play(scene, &mut Rng::with_seed(seed), card);
-    Script { name: format!("schedule_{seed}"), play: Box::new(play) }
+    Script { name: format!("{PREFIX}{seed}"), play: Box::new(play) }
+}
+
+/// Fails unless the schedules among `scripts` took the fast paths more often than the exchange that
+/// opens each connection can account for.
+pub fn require_fast_paths(scripts: &[Script], traces: &[Trace]) -> Result<()> {
+    let schedules = zip(scripts, traces).filter(|(script, _)| script.name.starts_with(PREFIX));
+    let traces: Vec<_> = schedules.map(|(_, trace)| trace).collect();
+    let requests: u64 = traces.iter().map(|trace| trace.fast_requests).sum();
+    let replies: u64 = traces.iter().map(|trace| trace.fast_replies).sum();
+    let openings = (traces.len() * MOST_CONNECTIONS) as u64;
+    ensure!(
+        traces.len() < ENOUGH_SCHEDULES || requests.min(replies) > openings,
+        "{} schedules had only {requests} fast requests and {replies} fast replies",
+        traces.len()
+    );
+    Ok(())
 }
 
 fn play(scene: &mut Scene, rng: &mut Rng, card: Card) -> Result<()> {
@@ -54,7 +80,7 @@ fn play(scene: &mut Scene, rng: &mut Rng, card: Card) -> Result<()> {
         events.extend(vec![event; weight]);
     }
 
-    for _ in 0..rng.usize(1..=2) {
+    for _ in 0..rng.usize(1..=MOST_CONNECTIONS) {
         open(scene, rng)?;
     }
     for _ in 0..ROUNDS {
