@@ -14,7 +14,7 @@ use super::tally::{Mismatch, Tally};
 use super::verdict::Verdicts;
 use crate::app;
 
-const FLOOR: Floor = Floor { whole: 65, sample: 65 };
+const FLOOR: Floor = Floor { whole: 85, sample: 85 };
 
 /// The full load test runs this long with no option, and a tenth of it with each.
 const LOAD_SECONDS: u64 = 600;

@@ -47,7 +47,7 @@ const TROUBLE: [&str; 3] = [": fail: ", ": error: ", "killed by SIGSEGV"];
 /// What it prints when a stressor cannot run here.
 const SKIPPED: [&str; 2] = ["skipping", "skipped"];
 
-const FLOOR: Floor = Floor { whole: 200, sample: 9 };
+const FLOOR: Floor = Floor { whole: 235, sample: 9 };
 
 /// Stressors of signals, faults, processes and sockets, which check no time and start quickly.
 const SAMPLE: &[&str] = &[
