@@ -16,10 +16,11 @@ pub use commands::{Command, ProjectCommand};
 pub use flags::{AccelChoice, Global};
 pub use ui::Ui;
 use ukl_build::toolchain::wrapper;
-use ukl_host::interrupt;
+use ukl_host::{interrupt, this_program};
 
 /// Parses the command line as a `C`, runs it, and reports any error.
 pub fn main<C: Parser>(run: impl FnOnce(C, &Ui) -> Result<u8>) -> ExitCode {
+    this_program::locate();
     let mut args: Vec<_> = env::args_os().collect();
     let ui = Ui::default();
     let result = if args.get(1).is_some_and(|first| first == wrapper::ARGUMENT) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 
@@ -37,6 +37,32 @@ fn an_edit_to_a_file_or_its_header_is_picked_up_without_building_the_kernel() {
         assert!(!text(&output.stderr).contains("Building Linux"));
     }
     assert_eq!(text(&ukl("build").arg(&source).exits(0).stderr), "");
+}
+
+#[test]
+fn a_build_goes_on_when_cargo_replaces_the_tool() {
+    let built = env!("CARGO_BIN_EXE_cargo-ukl");
+    let installation = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let tool = installation.path().join("cargo-ukl");
+    fs::hard_link(built, &tool).unwrap();
+
+    // No cache has seen this source, so the tool must run itself as the compiler.
+    let folder = Folder::new();
+    let source = folder.write("app.c", format!("// {}\n{}", tool.display(), program("7")));
+    let pipe = folder.join("variables");
+    Command::new("mkfifo").arg(&pipe).succeeds();
+    let mut command = Command::new(&tool);
+    command.args(["run", "--timeout", "300", "--env-file"]).arg(&pipe).arg(source);
+    let mut running = Running::start(command.stdin(Stdio::null()));
+
+    // The tool has started once the pipe opens, and waits until it closes.
+    let writer = fs::File::create(&pipe).unwrap();
+    fs::remove_file(&tool).unwrap();
+    fs::hard_link(built, &tool).unwrap();
+    drop(writer);
+
+    let ending = running.finish();
+    assert_eq!(ending.stdout, "7 0\n", "{ending:?}");
 }
 
 #[test]

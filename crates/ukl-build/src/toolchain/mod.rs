@@ -3,12 +3,11 @@
 mod arguments;
 pub mod wrapper;
 
-use std::env;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use ukl_host::{Key, files};
+use anyhow::Result;
+use ukl_host::{Key, files, this_program};
 
 use crate::{Builder, Libc, recipe};
 
@@ -44,17 +43,17 @@ impl Builder<'_> {
         let sysroot = self.libc(Libc::Ukl)?;
         let library = self.shortcuts_library()?;
         let headers = self.assets.join("crates/ukl-shortcuts/include");
-        let tool = env::current_exe().context("cannot find this program's own path")?;
+        let tool = this_program::path()?;
 
         let key = self.compiler.clone().with_name(sysroot).with_content(&headers)?;
         let key = recipe::TOOLCHAIN.add_to(key);
 
-        let entry_key = key.clone().with_name(library).with_name(&tool).with(PKG_CONFIG);
+        let entry_key = key.clone().with_name(library).with_name(tool).with(PKG_CONFIG);
         let title = "Writing the compiler wrappers";
         let dir = recipe::TOOLCHAIN.entry(self.cache, entry_key, title, |_, out| {
             for compiler in ["gcc", "g++"] {
                 let path = out.join(format!("bin/ukl-{compiler}"));
-                files::write_executable(&path, script(&tool, compiler, sysroot))?;
+                files::write_executable(&path, script(tool, compiler, sysroot))?;
             }
             files::copy_tree(&headers, &out.join("include"))?;
             files::copy(library, &out.join("lib").join(library.file_name().unwrap_or_default()))?;

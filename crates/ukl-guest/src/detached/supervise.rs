@@ -18,7 +18,7 @@ use signal_hook::iterator::Signals;
 use ukl_bundle::Bundle;
 use ukl_bundle::state::{self, Phase, State};
 use ukl_host::log::BoundedLog;
-use ukl_host::{files, interrupt};
+use ukl_host::{files, interrupt, this_program};
 
 use super::record::{Claim, KERNEL_LOG, OUTPUT_LOG, Order};
 use crate::supervisor::status_of;
@@ -36,7 +36,7 @@ pub fn is_supervisor() -> bool {
 pub fn start_supervisor() -> Result<u8> {
     let mut signals = Signals::new(interrupt::SIGNALS)?;
     let (mut report_reader, report_writer) = io::pipe()?;
-    let mut supervisor = Command::new(env::current_exe()?)
+    let mut supervisor = Command::new(this_program::path()?)
         .args(env::args_os().skip(1))
         .env(SUPERVISOR_VARIABLE, "1")
         .stdout(Stdio::from(report_writer))

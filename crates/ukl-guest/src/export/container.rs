@@ -1,15 +1,14 @@
 //! OCI images of a guest.
 
 use std::collections::BTreeMap;
-use std::env;
 use std::net::Ipv4Addr;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ukl_bundle::Bundle;
-use ukl_host::files;
 use ukl_host::process::{command, output};
+use ukl_host::{files, this_program};
 use ukl_image::{Content, Node, Process, Tree, program_files, write_layout};
 use ukl_manifest::Publish;
 
@@ -80,13 +79,13 @@ pub fn with_qemu(plan: &Plan, bundle: &Bundle, out: &Path) -> Result<()> {
 
 /// Adds this program, stripped, with its libraries.
 fn add_this_program(tree: &mut Tree) -> Result<()> {
-    let program = env::current_exe()?;
+    let program = this_program::path()?;
     let name = program.to_str().context("this program's path is not UTF-8")?;
     for library in program_files(name)?.iter().filter(|file| file.host != program) {
         tree.add(&library.host, &library.guest)?;
     }
     let stripped = tempfile::NamedTempFile::new()?;
-    output(command("objcopy").arg("--strip-all").arg(&program).arg(stripped.path()))?;
+    output(command("objcopy").arg("--strip-all").arg(program).arg(stripped.path()))?;
     tree.insert(TOOL.as_ref(), Node::file(files::read(stripped.path())?, 0o755))
 }
 
