@@ -18,10 +18,11 @@
 /*
  * Any bit in thread_info::syscall_work takes the gate off its fast path. We
  * use two that Linux does not, for "no bypass" and for "has cleared EFLAGS.AC",
- * and the high half for the number of calls that may still bypass.
+ * and the high half for the number of calls that may still bypass. The gate
+ * tests UKL_WORK_AC_CLEARED as the sign of the low half.
  */
 #define UKL_WORK_NO_BYPASS	0x10000
-#define UKL_WORK_AC_CLEARED	0x20000
+#define UKL_WORK_AC_CLEARED	0x80000000
 #define UKL_WORK_COUNT_SHIFT	32
 
 /* The length of SYSCALL, which ends at every call site's return address. */

@@ -218,13 +218,15 @@ SYM_INNER_LABEL(__ukl_gate_last, SYM_L_GLOBAL)
 	jmp	__ukl_syscall_return
 
 	/*
-	 * syscall_work is not 0. A bit in its low half asks for the full path.
-	 * Otherwise its high half counts the calls that may still bypass: spend
-	 * one, and turn bypass off after the last. UKL_NR_CALL is not counted.
+	 * syscall_work is not 0. A bit in its low half asks for the full path,
+	 * and that half's sign is UKL_WORK_AC_CLEARED. Otherwise its high half
+	 * counts the calls that may still bypass: spend one, and turn bypass off
+	 * after the last. UKL_NR_CALL is not counted.
 	 */
 .Lwork:
 	cmpl	$0, UKL_TASK_syscall_work(%r11)
-	jne	.Lno_bypass
+	jg	.Lno_bypass
+	jl	.Lac_cleared
 	cmpl	$UKL_CALL_NUMBER, %eax
 	je	.Lbypass
 	lock decl UKL_TASK_syscall_work + UKL_WORK_COUNT_SHIFT / 8(%r11)
@@ -290,8 +292,6 @@ SYM_INNER_LABEL(__ukl_gate_last, SYM_L_GLOBAL)
 	jmp	.Lframe_complete
 
 .Lno_bypass:
-	testl	$UKL_WORK_AC_CLEARED, UKL_TASK_syscall_work(%r11)
-	jnz	.Lac_cleared
 	ASM_CLAC
 
 	/* The full path: build the frame that SYSCALL would, and do all that it does. */

@@ -15,10 +15,14 @@
  * again. So no other task ever runs without it.
  */
 #include <linux/bitops.h>
+#include <linux/build_bug.h>
 #include <linux/log2.h>
 #include <asm/special_insns.h>
 
 #include "entry.h"
+
+/* The gate tests it as a sign. */
+static_assert(UKL_WORK_AC_CLEARED == BIT(31));
 
 DEFINE_PER_CPU(u32, __ukl_inverted_flags);
 DEFINE_PER_CPU(bool, __ukl_smap_lifted);
