@@ -27,7 +27,7 @@ const HELPERS: [&str; 7] = ["bash", "grep", "ln", "nstat", "sleep", "sysctl", "t
 /// Where the guest has the scripts.
 const SCRIPTS: &str = "/net";
 
-const FLOOR: Floor = Floor { whole: 1, sample: 1 };
+const FLOOR: Floor = Floor { whole: 520, sample: 170 };
 
 const DIRECT_TCP: &[&str] = &[
     "fin_ack_lat",
