@@ -164,6 +164,19 @@ pub fn the_mtu_falls_under_a_connection(scene: &mut Scene) -> Result<()> {
     scene.settle()
 }
 
+/// A bare ACK gives the socket a valid route again, but leaves its segment size as it was.
+pub fn an_ack_comes_between_a_lower_mtu_and_a_reply(scene: &mut Scene) -> Result<()> {
+    scene.open(Offer::USUAL)?;
+    scene.set_mtu(600)?;
+    scene.send(|peer| peer.data(10))?;
+    scene.read_exactly(10)?;
+    scene.wait(100)?;
+    scene.expect("guest len=0")?;
+    scene.write(1000)?;
+    scene.expect("guest size=600")?;
+    scene.settle()
+}
+
 pub fn the_path_mtu_falls(scene: &mut Scene) -> Result<()> {
     scene.open(Offer::USUAL)?;
     scene.lose(1);

@@ -132,6 +132,7 @@ fn for_virtio() -> Vec<Script> {
             a_small_mtu,
             a_large_mtu,
             the_mtu_falls_under_a_connection,
+            an_ack_comes_between_a_lower_mtu_and_a_reply,
         ],
         device: [
             a_reply_is_not_resent_from_the_ring,
