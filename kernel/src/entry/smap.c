@@ -22,7 +22,7 @@
 #include "entry.h"
 
 /* The gate tests it as a sign. */
-static_assert(UKL_WORK_AC_CLEARED == BIT(31));
+static_assert(BIT(31) == UKL_WORK_AC_CLEARED);
 
 DEFINE_PER_CPU(u32, __ukl_inverted_flags);
 DEFINE_PER_CPU(bool, __ukl_smap_lifted);
