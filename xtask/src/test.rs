@@ -56,13 +56,7 @@ impl Test {
             [&Conformance::tools(), tools::VOLUME, TOOLS, &crate::codegen::needed(), extra];
         global.require(ui, &needed.concat())?;
 
-        // The tests would build these anyway, but for many minutes and out of sight.
-        let cache = Cache::open(ui)?;
-        let builder = global.builder(&cache)?;
-        let hello = crate::app(&builder, "examples/hello")?;
-        for mode in [Mode::Shortcut, Mode::Linux] {
-            builder.build(&hello, mode)?;
-        }
+        build_first_guests(global, ui)?;
 
         let mut tests = crate::cargo(if self.extended {
             // One of them cleans the cache.
@@ -82,6 +76,19 @@ impl Test {
             Ok(())
         }
     }
+}
+
+/// Builds what the tests would build anyway, but for many minutes and out of sight.
+///
+/// The cache is closed again on return, since a test cannot clean one that is in use.
+fn build_first_guests(global: &Global, ui: &Ui) -> Result<()> {
+    let cache = Cache::open(ui)?;
+    let builder = global.builder(&cache)?;
+    let hello = crate::app(&builder, "examples/hello")?;
+    for mode in [Mode::Shortcut, Mode::Linux] {
+        builder.build(&hello, mode)?;
+    }
+    Ok(())
 }
 
 /// Makes the tests build from the source that the user has named, if any.
