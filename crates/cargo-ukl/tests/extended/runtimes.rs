@@ -140,10 +140,9 @@ fn openjdk_serves_from_compiled_code() {
         let libraries = ["libextnet.so", "libjava.so", "libjimage.so", "libnet.so", "libnio.so"];
         add_files(run, &jdk.join("lib"), &libraries);
         add_files(run, jdk, &["conf"]);
-        run.args(["--", "-XX:+UseG1GC", "-Xmn4m", "-Xlog:gc", "-XX:CompileCommand=quiet"]);
+        run.args(["--", "-XX:+UseG1GC", "-Xmn4m", "-Xlog:gc", "-XX:+PrintCompilation"]);
         // A request waits for the compiler, so that a slow host cannot finish without it.
         run.arg("-XX:CompileCommand=BackgroundCompilation,Server::sumOfSquares,false");
-        run.arg("-XX:CompileCommand=PrintCompilation,Server::sumOfSquares");
         run.args(["-cp", "/srv", "Server"]);
     });
     server.check_replies();
