@@ -277,13 +277,17 @@ fn change_mtu(scene: &mut Scene, rng: &mut Rng) -> Result<()> {
 fn outage(scene: &mut Scene, rng: &mut Rng) -> Result<()> {
     let link = pick(rng, &[Link::Stalled, Link::Stalled, Link::Down]);
     scene.set_link(link)?;
-    if link == Link::Stalled && rng.u8(..4) == 0 {
+    let is_crowded = link == Link::Stalled && rng.u8(..4) == 0;
+    if is_crowded {
         // The ring is then full, or nearly.
         scene.call(&format!("crowd {}", rng.u32(1003..1010)))?;
     }
+    // A crowded ring empties in pieces, whose sizes depend on the host. After a timeout, TCP acts on
+    // those sizes, so that Linux would differ even from itself.
+    let longest_wait = if is_crowded { 8 } else { 300 };
     for _ in 0..rng.usize(1..4) {
         reply(scene, rng)?;
-        scene.wait(pick(rng, &[0, 8, 8, 300]))?;
+        scene.wait(pick(rng, &[0, 8, 8, longest_wait]))?;
     }
     scene.set_link(Link::Up)
 }
