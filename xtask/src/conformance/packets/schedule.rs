@@ -282,8 +282,8 @@ fn outage(scene: &mut Scene, rng: &mut Rng) -> Result<()> {
         // The ring is then full, or nearly.
         scene.call(&format!("crowd {}", rng.u32(1003..1010)))?;
     }
-    // A crowded ring empties in pieces, whose sizes depend on the host. After a timeout, TCP acts on
-    // those sizes, so that Linux would differ even from itself.
+    // A crowded ring empties in pieces, whose sizes depend on the host. After a timeout, TCP acts
+    // on those sizes, so that Linux would differ even from itself.
     let longest_wait = if is_crowded { 8 } else { 300 };
     for _ in 0..rng.usize(1..4) {
         reply(scene, rng)?;
