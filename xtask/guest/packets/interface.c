@@ -116,6 +116,18 @@ static void open_packet_sockets(void)
 	MUST(setsockopt(filler_socket, SOL_SOCKET, SO_SNDBUFFORCE, &plenty, sizeof(plenty)));
 }
 
+/* Soon after boot, a card can count as running while it still has no carrier. So both are asked. */
+static void await_link(void)
+{
+	int carrier_file = open_attribute("carrier");
+
+	do {
+		usleep(1000);
+		MUST(ioctl(control_socket, SIOCGIFFLAGS, &interface));
+	} while (!read_number(carrier_file) || !(interface.ifr_flags & IFF_RUNNING));
+	close(carrier_file);
+}
+
 /* The address's class gives the netmask. */
 void raise_interface(const char *mac, const char *address)
 {
@@ -133,10 +145,7 @@ void raise_interface(const char *mac, const char *address)
 	/* The device must drop no frame, since the host counts on each being received. */
 	interface.ifr_flags = IFF_UP | IFF_BROADCAST | IFF_PROMISC;
 	MUST(ioctl(control_socket, SIOCSIFFLAGS, &interface));
-	do {
-		usleep(1000);
-		MUST(ioctl(control_socket, SIOCGIFFLAGS, &interface));
-	} while (!(interface.ifr_flags & IFF_RUNNING));
+	await_link();
 	changes_file = open_attribute("carrier_changes");
 	carrier_changes = read_number(changes_file);
 }
