@@ -71,9 +71,14 @@ fn checkout(relative: &str) -> PathBuf {
 
 /// The application at a path in the checkout.
 fn app(builder: &Builder, path: &str) -> Result<App> {
-    match ukl_build::app::find(checkout(path).as_os_str(), &Choices::default(), builder.cache())? {
+    app_at(builder, &checkout(path))
+}
+
+/// The application at any path.
+fn app_at(builder: &Builder, path: &Path) -> Result<App> {
+    match ukl_build::app::find(path.as_os_str(), &Choices::default(), builder.cache())? {
         Found::App(app) => Ok(*app),
-        Found::Bundle(_) => bail!("{path} is a bundle"),
+        Found::Bundle(_) => bail!("{} is a bundle", path.display()),
     }
 }
 

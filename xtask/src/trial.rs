@@ -27,11 +27,6 @@ const SPARE_BOOTS: usize = 4;
 /// The lines of output that a failure quotes.
 const QUOTED_LINES: usize = 8;
 
-/// A shell command that sleeps, by reading a terminal that has no other end, until init ends it.
-/// It then prints the counters.
-const REPORT_COUNTERS: &str =
-    "trap 'while read line; do echo $line; done </proc/ukl; exit' TERM; read line </dev/ptmx";
-
 /// A counter of /proc/ukl, in text that holds that file. Without one, it is 0.
 pub fn counter(text: &str, name: &str) -> u64 {
     text.lines()
@@ -67,6 +62,11 @@ impl<'a> Trial<'a> {
     pub fn use_kernel(&mut self, kernel: &DebianKernel) {
         let DebianKernel { image, modules, .. } = kernel.clone();
         self.flags.experiment.kernel = Some(OtherKernel { image, modules });
+    }
+
+    /// The kernel that it boots, with its symbols, unless that is Debian's.
+    pub fn vmlinux(&self) -> Option<PathBuf> {
+        self.flags.experiment.kernel.is_none().then(|| self.bundle.vmlinux())
     }
 
     /// As `--env` does.
@@ -108,32 +108,49 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Runs a server on `port`, and `client` against it once it listens. The server
-    /// must use the TCP shortcuts, so that the counters can show that its mode was in force.
+    /// Runs a server on `port`, and `client` against the host's port for it once it listens.
     pub fn serve<T: Send>(
         mut self,
         port: u16,
-        client: impl FnOnce(SocketAddr, &Handle) -> Result<T> + Send,
+        client: impl FnOnce(SocketAddr) -> Result<T> + Send,
     ) -> Result<T> {
         let any_free_port = (Ipv4Addr::LOCALHOST, 0).into();
         self.flags.publish = vec![Publish { host: any_free_port, guest: port, udp: false }];
-        self.flags.beside.push(REPORT_COUNTERS.into());
         let mut guest = self.reserve()?;
         let address = guest.ports()[0].host;
+        self.serve_in(&mut guest, port, |_| client(address))
+    }
 
-        let capture = Capture::default();
-        let result = self.boot(&mut guest, &capture, |boot| {
-            let result = boot.agent()?.await_port(port).and_then(|()| client(address, boot));
+    /// Like [`Trial::serve`], for a client that has its own way to the guest.
+    pub fn serve_unpublished<T: Send>(
+        self,
+        port: u16,
+        client: impl FnOnce(&Handle) -> Result<T> + Send,
+    ) -> Result<T> {
+        self.serve_in(&mut self.reserve()?, port, client)
+    }
+
+    /// Afterwards, the counters must show that the bundle's mode was in force.
+    fn serve_in<T: Send>(
+        &self,
+        guest: &mut Guest,
+        port: u16,
+        client: impl FnOnce(&Handle) -> Result<T> + Send,
+    ) -> Result<T> {
+        let (result, counters) = self.boot(guest, &Capture::default(), |boot| {
+            let served = boot.agent().and_then(|mut agent| {
+                agent.await_port(port)?;
+                Ok((client(boot)?, agent.counters()?))
+            });
             boot.signal(SIGTERM);
-            result
+            served
         })?;
 
-        let output = capture.text();
         let mode = self.bundle.mode;
-        let bypassed = counter(&output, "bypass") > 0;
-        let sent_directly = counter(&output, "tcp_send") > 0;
+        let bypassed = counters.get("bypass") > 0;
+        let went_directly = counters.get("tcp_send") + counters.get("tcp_recv") > 0;
         ensure!(
-            bypassed == (mode >= Mode::Bypass) && sent_directly == (mode == Mode::Shortcut),
+            bypassed == (mode >= Mode::Bypass) && went_directly == (mode == Mode::Shortcut),
             "the guest's counters do not show {mode} mode"
         );
         Ok(result)

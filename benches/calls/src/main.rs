@@ -8,7 +8,6 @@ use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::path::Path;
-use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
 use criterion::Criterion;
@@ -16,10 +15,6 @@ use ukl_shortcuts::{RecvFlags, SendFlags, tcp, udp};
 
 const OUTPUT: &str = "/tmp/criterion";
 const SIZES: [usize; 4] = [1, 64, 1024, 8192];
-const PAGE: usize = 4096;
-
-/// The operations between two readings of the clock, where others must be left out.
-const BATCH: usize = 64;
 
 fn main() -> io::Result<()> {
     // Guest time under icount is instructions, which repeat exactly and pass slowly.
@@ -32,7 +27,6 @@ fn main() -> io::Result<()> {
         .configure_from_args();
     files(&mut criterion)?;
     sockets(&mut criterion)?;
-    faults(&mut criterion);
     print_output_files()
 }
 
@@ -113,38 +107,6 @@ fn sockets(criterion: &mut Criterion) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-fn faults(criterion: &mut Criterion) {
-    let touch = |page: *mut u8| {
-        // SAFETY: every caller passes a page of a writable mapping that nothing else uses.
-        unsafe { page.write_volatile(1) }
-    };
-    for (name, flags) in [("mmap fault", 0), ("stack fault", libc::MAP_GROWSDOWN)] {
-        let fault = |count: usize| {
-            let length = (count + 1) * PAGE;
-            let protection = libc::PROT_READ | libc::PROT_WRITE;
-            // A stack starts as its top page, in a gap of its own, and grows by one for each fault.
-            let base = 1usize << 44;
-            let is_stack = flags == libc::MAP_GROWSDOWN;
-            let start = if is_stack { base + count * PAGE } else { base };
-            let mapped = if is_stack { PAGE } else { length };
-            let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
-            let page = |index: usize| null_mut::<u8>().with_addr(base + index * PAGE);
-            let wanted = page(0).with_addr(start).cast();
-            // SAFETY: the mapping replaces nothing.
-            let got = unsafe { libc::mmap(wanted, mapped, protection, flags, -1, 0) };
-            assert_eq!(got, wanted);
-            touch(page(count));
-            let elapsed = timed_run(count, |index| touch(page(count - 1 - index)));
-            // SAFETY: the range is the mapping above, as it has grown.
-            unsafe { libc::munmap(page(0).cast(), length) };
-            elapsed
-        };
-        criterion.bench_function(name, |bench| {
-            bench.iter_custom(|count| batches(count, BATCH).map(fault).sum())
-        });
-    }
 }
 
 /// `count`, in pieces of at most `most`.

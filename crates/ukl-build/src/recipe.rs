@@ -49,6 +49,9 @@ pub const CHECKOUT: Recipe =
 pub const DEBIAN_KERNEL: Recipe =
     Recipe { kind: "debian-kernel", code: &["ukl-build/kernel/debian.rs"], assets: &[] };
 
+pub const PACKAGES: Recipe =
+    Recipe { kind: "packages", code: &["ukl-build/sources/packages.rs"], assets: &[] };
+
 pub const KERNEL: Recipe = Recipe {
     kind: "kernel",
     code: &[
@@ -201,6 +204,7 @@ mod tests {
         RUNTIME,
         CHECKOUT,
         DEBIAN_KERNEL,
+        PACKAGES,
         KERNEL,
         GLIBC,
         GUEST_CRATE,

@@ -11,8 +11,8 @@ use ukl_host::files;
 use ukl_image::FileCopy;
 use ukl_protocol::{Bytes, Exit, Frame, Reply, Request, Stream};
 
-use crate::Streams;
 use crate::sender::Sender;
+use crate::{Counters, Streams};
 
 const FILE_CHUNK: usize = 64 << 10;
 
@@ -40,6 +40,15 @@ impl Agent {
         self.requests.tell(Request::Sample(hertz));
         self.receive()?;
         Ok(())
+    }
+
+    /// The kernel's counters, as they are now.
+    pub fn counters(&mut self) -> Result<Counters> {
+        self.requests.tell(Request::Counters);
+        match self.receive()? {
+            Frame::Message(Reply::Counters(text)) => Ok(Counters::parse(&text)),
+            other => bail!("the guest's reply makes no sense: {other:?}"),
+        }
     }
 
     /// The next of perf's records, or `None` once the guest has ended.

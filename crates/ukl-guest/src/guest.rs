@@ -118,6 +118,10 @@ impl Guest {
                 parallel: experiment.parallel,
                 clock: experiment.clock,
                 debugger: debugger.as_ref().map(AsFd::as_fd),
+                plugin: experiment.plugin.as_ref().map(|plugin| ukl_vm::Plugin {
+                    library: &plugin.library,
+                    table: &plugin.table,
+                }),
             },
         };
         let settings = Settings {

@@ -8,6 +8,7 @@
 
 mod agent;
 mod boot;
+mod counters;
 pub mod debugger;
 pub mod detached;
 mod event;
@@ -28,11 +29,12 @@ mod streams;
 mod supervisor;
 
 pub use agent::Agent;
+pub use counters::Counters;
 pub use event::Event;
 pub use guest::Guest;
 pub use load::Load;
 pub use outcome::{FAILED, Failure, Outcome, exit_status};
-pub use plan::{Access, Cable, Experiment, Mapping, OtherKernel, Plan, Text};
+pub use plan::{Access, Cable, Experiment, Mapping, OtherKernel, Plan, Plugin, Text};
 pub use profile::Profile;
 pub use resolve::{Flags, resolve};
 pub use session::{Handle, is_complaint};

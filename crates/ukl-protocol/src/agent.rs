@@ -24,6 +24,8 @@ pub enum Request {
     AwaitPort(u16),
     /// Sample every CPU this many times a second. Data frames carry perf's records.
     Sample(u32),
+    /// Send the text of /proc/ukl.
+    Counters,
 }
 
 /// What the agent answers.
@@ -39,4 +41,6 @@ pub enum Reply {
     Missing,
     /// The request cannot be met.
     Failed(String),
+    /// The text of /proc/ukl. It is empty if the kernel has no such file.
+    Counters(String),
 }

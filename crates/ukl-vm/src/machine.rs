@@ -39,6 +39,17 @@ pub struct Execution<'a> {
     pub clock: Clock,
     /// A listening socket. The machine waits for gdb to connect, before its first instruction.
     pub debugger: Option<BorrowedFd<'a>>,
+    /// Code that watches the emulator.
+    pub plugin: Option<Plugin<'a>>,
+}
+
+/// A plugin of QEMU's emulator.
+#[derive(Clone, Copy, Debug)]
+pub struct Plugin<'a> {
+    /// Its shared library.
+    pub library: &'a Path,
+    /// The file that it writes its findings to. It gets a path to that as its argument `table`.
+    pub table: &'a Path,
 }
 
 /// What a machine's kernel tells the time by.

@@ -8,8 +8,8 @@ use ukl_host::process::command;
 use ukl_manifest::{Mode, Size};
 use ukl_vm::Accel;
 
-use super::Run;
 use super::report::{Measure, Report};
+use super::run::Run;
 use crate::app;
 use crate::trial::Trial;
 
@@ -31,7 +31,7 @@ impl Run<'_> {
             report.add("Boot", Measure::Bytes, name, bytes as f64);
             self.measure_boot(name, &bundle, None, report)?;
         }
-        if self.bench.debian {
+        if self.settings.debian {
             app.manifest.kernel.specialize = false;
             let bundle = self.builder.build(&app, Mode::Linux)?;
             let kernel = self.builder.debian_kernel(&bundle.linux)?;
@@ -73,7 +73,7 @@ impl Run<'_> {
         }
         report.add("Boot", Measure::Memory, name, enough as f64);
 
-        for _ in 0..self.bench.repeats {
+        for _ in 0..self.settings.repeats {
             // A little more, because the least is not enough every time.
             let instructions = boot(Accel::Icount, enough + 2)?.trim().parse()?;
             report.add("Boot", Measure::Cost, name, instructions);

@@ -5,8 +5,11 @@ use serde_json::Value;
 use ukl_host::files;
 use ukl_manifest::Mode;
 
-use super::Run;
 use super::report::{Measure, Report};
+use super::run::Run;
+use crate::app;
+
+pub const APP: &str = "benches/calls";
 
 /// The guest prints each of criterion's files as this byte, its name, a line break and its content.
 const FILE_MARK: char = '\x1e';
@@ -16,10 +19,11 @@ const ORDINARY_COPY: &str = "/ordinary";
 
 impl Run<'_> {
     pub(super) fn calls(&self, report: &mut Report) -> Result<()> {
-        let bundles = self.bundles("benches/calls", report)?;
+        let bundles = self.bundles(app(&self.builder, APP)?, report)?;
         let baseline_executable = bundles[0].root().join("ukl/calls");
         for bundle in self.interleaved(&bundles) {
-            let output = self.trial(bundle, &["--bench", "--noplot", &self.bench.calls]).run()?;
+            let output =
+                self.trial(bundle, &["--bench", "--noplot", &self.settings.calls]).run()?;
             self.keep(&output, bundle.mode, "", report)?;
 
             let mut trial = self.trial(bundle, &["--bench", "--noplot", "^getppid$"]);

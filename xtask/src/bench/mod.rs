@@ -2,9 +2,12 @@
 
 mod boot;
 mod calls;
-mod client;
+mod lebench;
+mod meter;
+mod network;
 mod report;
 mod ring;
+mod run;
 mod servers;
 
 use std::path::PathBuf;
@@ -12,14 +15,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 use cargo_ukl::{AccelChoice, Global, Ui};
 use clap::{Args, ValueEnum};
-use ukl_build::Builder;
-use ukl_bundle::Bundle;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use ukl_host::tools::Tool;
 use ukl_host::{Cache, tools};
-use ukl_manifest::{KernelOption, Mode};
-use ukl_vm::Accel;
 
 use self::report::Report;
-use crate::trial::Trial;
+use self::run::{Run, Settings};
+use self::servers::{Contest, Server, Shape, catalog};
 use crate::{app, checkout};
 
 #[derive(Args)]
@@ -32,33 +34,12 @@ pub struct Bench {
     #[arg(long, default_value = "icount")]
     accel: AccelChoice,
 
-    /// The modes to set beside linux
-    #[arg(long, value_delimiter = ',', default_values = ["base", "bypass", "shortcut"])]
-    mode: Vec<Mode>,
-
-    /// Optional fast paths for the ring-0 modes
+    /// Measure only these shapes of request [default: all that a server has]
     #[arg(long, value_delimiter = ',')]
-    option: Vec<KernelOption>,
+    shape: Vec<Shape>,
 
-    /// Run the servers on Debian's cloud kernel too
-    #[arg(long)]
-    debian: bool,
-
-    /// Draw a flame graph of each server too, in a boot that is not measured
-    #[arg(long)]
-    profile: bool,
-
-    /// Boots of each mode
-    #[arg(long, default_value = "3", value_parser = clap::value_parser!(u8).range(1..))]
-    repeats: u8,
-
-    /// A server's connections
-    #[arg(long, value_delimiter = ',', default_value = "50", value_parser = clap::value_parser!(u16).range(1..))]
-    connections: Vec<u16>,
-
-    /// Run only the benchmarks of `calls` that match this regular expression
-    #[arg(long, default_value = "^(getppid|read 1|write 1)$")]
-    calls: String,
+    #[command(flatten)]
+    settings: Settings,
 
     /// The folder for the samples and plots [default: target/bench]
     #[arg(long)]
@@ -67,82 +48,120 @@ pub struct Bench {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Workload {
-    /// System calls, shortcuts and page faults
-    Calls,
-    /// Redis GET
+    /// Debian's own redis-server, under every shape of request
+    DebianRedis,
+    /// Debian's own nginx, for a small file
+    Nginx,
+    /// Debian's own memcached
+    DebianMemcached,
+    /// An axum server that knows nothing of ukl
+    Axum,
+    /// A Go net/http server
+    Go,
+    /// The Redis example, with its patch
     Redis,
-    /// memcached get
+    /// The memcached example, with its patch
     Memcached,
     /// TCP echo, beside an io_uring server too
     Echo,
+    /// System calls and shortcuts
+    Calls,
+    /// Page faults, fork, threads, mmap, polling and context switches
+    Lebench,
     /// Three threads that pass small messages round
     Ring,
     /// Size, least memory and time to main, with and without --specialize
     Boot,
 }
 
-/// What every workload is given.
-struct Run<'a> {
-    bench: &'a Bench,
-    builder: Builder<'a>,
-    ui: &'a Ui,
-    accel: Accel,
-    out: PathBuf,
+impl Workload {
+    fn server(self) -> Option<&'static Server> {
+        match self {
+            Self::DebianRedis => Some(&catalog::DEBIAN_REDIS),
+            Self::Nginx => Some(&catalog::NGINX),
+            Self::DebianMemcached => Some(&catalog::DEBIAN_MEMCACHED),
+            Self::Axum => Some(&catalog::AXUM),
+            Self::Go => Some(&catalog::GO),
+            Self::Redis => Some(&catalog::REDIS),
+            Self::Memcached => Some(&catalog::MEMCACHED),
+            Self::Echo => Some(&catalog::ECHO),
+            Self::Calls | Self::Lebench | Self::Ring | Self::Boot => None,
+        }
+    }
 }
 
 impl Bench {
     pub fn run(self, global: &Global, ui: &Ui) -> Result<()> {
         let accel = self.accel.resolve(ui)?;
-        global.require(ui, &[&tools::for_building(), tools::RUN].concat())?;
+        global.require(ui, &self.tools())?;
         let cache = Cache::open(ui)?;
         let out = self.out.clone().unwrap_or_else(|| checkout("target/bench"));
-        let run = Run { bench: &self, builder: global.builder(&cache)?, ui, accel, out };
+        let builder = global.builder(&cache)?;
+        let run = Run { settings: &self.settings, builder, ui, accel, out };
+        let mut report = Report::new(accel, &self.settings.option)?;
 
-        let mut report = Report::new(accel, &self.option)?;
-        for workload in &self.workloads {
-            match workload {
-                Workload::Calls => run.calls(&mut report),
-                Workload::Redis => run.server(&servers::REDIS, &mut report),
-                Workload::Memcached => run.server(&servers::MEMCACHED, &mut report),
-                Workload::Echo => run.server(&servers::ECHO, &mut report),
-                Workload::Boot => run.boot(&mut report),
-                Workload::Ring => run.ring(&mut report),
-            }?;
+        if network::is_entered() {
+            network::set_up()?;
+        } else if self.servers().next().is_some() {
+            // Whatever must be downloaded is built here, and found in the cache there.
+            for &workload in &self.workloads {
+                build(&run, workload, &mut report)?;
+            }
+            return network::run_again_inside();
+        }
+
+        allow_many_connections()?;
+        for &workload in &self.workloads {
+            self.measure(&run, workload, &mut report)?;
         }
         print!("{report}");
         report.save(&run.out)?;
         ui.note(&format!("The samples and plots are in {}", run.out.display()));
         Ok(())
     }
+
+    fn measure(&self, run: &Run, workload: Workload, report: &mut Report) -> Result<()> {
+        if let Some(server) = workload.server() {
+            return Contest::build(run, server, report)?.measure(run, &self.shape, report);
+        }
+        match workload {
+            Workload::Calls => run.calls(report),
+            Workload::Lebench => run.lebench(report),
+            Workload::Ring => run.ring(report),
+            _ => run.boot(report),
+        }
+    }
+
+    fn servers(&self) -> impl Iterator<Item = &'static Server> {
+        self.workloads.iter().filter_map(|workload| workload.server())
+    }
+
+    fn tools(&self) -> Vec<Tool> {
+        let mut needed = [&tools::for_building(), tools::RUN].concat();
+        for server in self.servers() {
+            needed.extend([server.tools, network::TOOLS].concat());
+        }
+        needed
+    }
 }
 
-impl Run<'_> {
-    /// The application at `path` in each mode, the baseline first.
-    fn bundles(&self, path: &str, report: &mut Report) -> Result<Vec<Bundle>> {
-        let mut app = app(&self.builder, path)?;
-        app.manifest.kernel.options.extend(&self.bench.option);
-        let mut bundles = Vec::new();
-        for mode in Mode::ALL {
-            if mode == Mode::Linux || self.bench.mode.contains(&mode) {
-                let bundle = self.builder.build(&app, mode)?;
-                report.describe(&bundle)?;
-                bundles.push(bundle);
-            }
-        }
-        Ok(bundles)
+/// Builds enough of `workload` that the rest needs no download.
+fn build(run: &Run, workload: Workload, report: &mut Report) -> Result<()> {
+    if let Some(server) = workload.server() {
+        Contest::build(run, server, report)?;
+        return Ok(());
     }
+    let path = match workload {
+        Workload::Calls => calls::APP,
+        Workload::Ring => ring::APP,
+        // They need only what any server does.
+        _ => return Ok(()),
+    };
+    run.bundles(app(&run.builder, path)?, report)?;
+    Ok(())
+}
 
-    /// Each of `variants` in turn, again and again, so that drift in the host favours none.
-    fn interleaved<'v, T>(&self, variants: &'v [T]) -> impl Iterator<Item = &'v T> + use<'v, T> {
-        variants.iter().cycle().take(variants.len() * usize::from(self.bench.repeats))
-    }
-
-    /// Announces a measurement, and gives its guest.
-    fn trial<'b>(&'b self, bundle: &'b Bundle, args: &[&str]) -> Trial<'b> {
-        let command = [&[bundle.name.as_str()], args].concat().join(" ");
-        self.ui.note(&format!("Measuring {command} in {} mode", bundle.mode));
-        let mut trial = Trial::new(self.builder.cache(), bundle, args, 1800);
-        trial.flags.accel = self.accel;
-        trial
-    }
+fn allow_many_connections() -> Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }

@@ -14,14 +14,26 @@ use ukl_host::{files, tools};
 use ukl_manifest::KernelOption;
 use ukl_vm::Accel;
 
-/// What a figure is of. For each, less is better.
+/// What a figure is of. For each but `Direct`, less is better.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Measure {
     /// Instructions or nanoseconds per operation.
     Cost,
+    /// The part of the instructions that is the kernel's.
+    Kernel,
+    /// Locked instructions per operation.
+    Locked,
+    /// Interrupts per operation.
+    Interrupts,
+    /// Notifications of a device per operation.
+    Notifications,
+    /// The percentage of TCP's packets that took a fast path.
+    Direct,
     /// The client's 99th percentile of latency, in microseconds.
     P99,
-    /// The same as the guest sees it, in its own nanoseconds.
+    /// The same at a tenth of full load.
+    LightP99,
+    /// The 99th percentile as the guest sees it, in its own nanoseconds.
     GuestP99,
     /// Instructions in a second with nothing to do.
     Idle,
@@ -95,6 +107,11 @@ impl Report {
             (Measure::Cost, Accel::Icount) => "instructions",
             (Measure::Cost, Accel::Tcg) => "emulated ns",
             (Measure::Cost, Accel::Kvm) => "hardware ns",
+            (Measure::Kernel, _) => "kernel instructions",
+            (Measure::Locked, _) => "locked instructions",
+            (Measure::Interrupts, _) => "interrupts",
+            (Measure::Notifications, _) => "device notifications",
+            (Measure::Direct, _) => "direct packets, %",
             (Measure::Bytes, _) => "compressed bytes",
             (Measure::Memory, _) => "least MiB",
             (Measure::Idle, _) => "instructions in an idle second",
@@ -103,6 +120,8 @@ impl Report {
             (Measure::GuestP99, Accel::Kvm) => "p99, hardware ns",
             (Measure::P99, Accel::Kvm) => "p99, hardware us",
             (Measure::P99, _) => "p99, emulated us",
+            (Measure::LightP99, Accel::Kvm) => "p99 at 1/10 load, hardware us",
+            (Measure::LightP99, _) => "p99 at 1/10 load, emulated us",
         };
         let row = find_or_push(
             &mut self.rows,
@@ -132,9 +151,8 @@ impl Report {
     pub fn save(&self, dir: &Path) -> Result<()> {
         files::write(&dir.join("samples.json"), serde_json::to_vec(self)?)?;
         for row in &self.rows {
-            let name = format!("{} {}", row.name, row.unit)
-                .replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-            files::write(&dir.join(format!("{name}.svg")), row.plot()?)?;
+            let name = file_name(&format!("{} {}", row.name, row.unit), "svg");
+            files::write(&dir.join(name), row.plot()?)?;
         }
         Ok(())
     }
@@ -142,19 +160,30 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for row in &self.rows {
-            writeln!(
-                f,
-                "\n{} ({})\n  {:<14}{:>14}{:>30}{:>8}",
-                row.name, row.unit, "", "median", "least to most", "ratio"
-            )?;
-            let (_, baseline_samples) = &row.samples[0];
-            let baseline = Spread::of(baseline_samples).median;
-            for (variant, samples) in &row.samples {
-                let Spread { least, median, most } = Spread::of(samples);
-                let range = format!("{least:.1} to {most:.1}");
-                writeln!(f, "  {variant:<14}{median:>14.1}{range:>30}{:>8.3}", median / baseline)?;
+        for figures in self.rows.chunk_by(|one, other| one.name == other.name) {
+            writeln!(f, "\n{}", figures[0].name)?;
+            let [median, range, ratio, gain] = ["median", "least to most", "ratio", "1/ratio"];
+            writeln!(f, "{median:>58}{range:>26}{ratio:>8}{gain:>9}")?;
+            figures.iter().try_for_each(|figure| write!(f, "{figure}"))?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (_, baseline_samples) = &self.samples[0];
+        let baseline = Spread::of(baseline_samples).median;
+        let digits = if baseline < 10.0 { 3 } else { 1 };
+        for (index, (variant, samples)) in self.samples.iter().enumerate() {
+            let Spread { least, median, most } = Spread::of(samples);
+            let unit = if index == 0 { self.unit } else { "" };
+            let range = format!("{least:.digits$} to {most:.digits$}");
+            write!(f, "  {unit:<32}{variant:<12}{median:>12.digits$}{range:>26}")?;
+            if index > 0 && baseline > 0.0 && median > 0.0 {
+                write!(f, "{:>8.3}{:>9.3}", median / baseline, baseline / median)?;
             }
+            writeln!(f)?;
         }
         Ok(())
     }
@@ -204,6 +233,12 @@ impl Row {
         }
         Ok(svg)
     }
+}
+
+/// The words of `name`, joined by hyphens.
+pub fn file_name(name: &str, extension: &str) -> String {
+    let words = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    format!("{}.{extension}", words.collect::<Vec<_>>().join("-"))
 }
 
 fn find_or_push<T>(

@@ -4,8 +4,11 @@ use anyhow::Result;
 use hdrhistogram::Histogram;
 use ukl_bundle::Bundle;
 
-use super::Run;
 use super::report::{Measure, Report};
+use super::run::Run;
+use crate::app;
+
+pub const APP: &str = "benches/ring";
 
 /// One way to run the threads.
 struct Variant<'b> {
@@ -16,7 +19,7 @@ struct Variant<'b> {
 
 impl Run<'_> {
     pub(super) fn ring(&self, report: &mut Report) -> Result<()> {
-        let bundles = self.bundles("benches/ring", report)?;
+        let bundles = self.bundles(app(&self.builder, APP)?, report)?;
         let mut variants = Vec::new();
         for bundle in &bundles {
             variants.push(Variant { name: bundle.mode.to_string(), bundle, args: &[] });

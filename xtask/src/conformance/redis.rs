@@ -53,9 +53,7 @@ impl Harness<'_> {
             let args = ["--enable-debug-command", "yes", "--enable-protected-configs", "yes"];
             let mut trial = self.trial(&bundle, setting, &args, 1800)?;
             trial.flags.memory = Some(Size::mebibytes(1024));
-            trial.serve(6379, |server, _| {
-                self.run_units(&source, &units, server.port(), setting.mode)
-            })
+            trial.serve(6379, |server| self.run_units(&source, &units, server.port(), setting.mode))
         };
         let floor = self.least_compared(FLOOR);
         against_linux(&Setting::ring0_modes(1), boot, |setting, linux, ours| {

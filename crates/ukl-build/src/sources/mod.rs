@@ -1,6 +1,7 @@
 //! Source code from apt, a folder, a tarball or a URL.
 
 mod apt;
+mod packages;
 mod unpack;
 
 use std::fs;

@@ -134,6 +134,17 @@ pub struct Experiment {
     pub clock: Clock,
     /// One more interface, which init leaves alone.
     pub cable: Option<Cable>,
+    /// Code that watches the emulator.
+    pub plugin: Option<Plugin>,
+}
+
+/// The files of a [`ukl_vm::Plugin`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plugin {
+    /// Its shared library.
+    pub library: PathBuf,
+    /// The file that it writes its findings to.
+    pub table: PathBuf,
 }
 
 /// A network interface whose frames go to a socket, as [`ukl_vm::Device::Cable`] describes.

@@ -8,6 +8,7 @@ mod port;
 mod put;
 mod sampler;
 
+use std::fs;
 use std::os::unix::net::UnixStream;
 
 use anyhow::Result;
@@ -52,6 +53,11 @@ impl Agent {
             }
             Request::AwaitPort(port) => port::wait(&self.boot.interfaces, port, connection),
             Request::Sample(hertz) => sampler::run(hertz, &connection.replies),
+            Request::Counters => {
+                let text = fs::read_to_string("/proc/ukl").unwrap_or_default();
+                connection.replies.tell(Reply::Counters(text));
+                Ok(())
+            }
             // These mean something only during an `Exec`.
             Request::WantOutput | Request::CloseInput => Ok(()),
         }

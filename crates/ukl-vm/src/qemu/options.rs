@@ -104,6 +104,11 @@ impl Options {
         let best_cpu = if execution.accel == Accel::Kvm { "host" } else { "max" };
         self.add("-cpu", execution.cpu_model.unwrap_or(best_cpu));
 
+        if let Some(plugin) = execution.plugin {
+            let library = self.inherit_file(plugin.library)?;
+            let table = self.inherit_file(plugin.table)?;
+            self.add("-plugin", &format!("file={library},table={table}"));
+        }
         if let Some(listener) = execution.debugger {
             let fd = self.inherit(listener)?;
             self.add("-chardev", &format!("socket,id=gdb,fd={fd},server=on,wait=off,nodelay=on"));

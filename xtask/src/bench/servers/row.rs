@@ -1,0 +1,125 @@
+//! One row of the results: a server, under one shape of request.
+
+use std::net::{IpAddr, SocketAddr};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use hdrhistogram::Histogram;
+use ukl_guest::Handle;
+
+use super::catalog::Server;
+use super::client::Client;
+use super::shape::Shape;
+use crate::bench::network::{GUEST_V4, GUEST_V6};
+use crate::bench::run::{Cost, Gauge};
+
+/// The exchanges that are timed at a tenth of full load.
+const LIGHT_EXCHANGES: usize = 500;
+
+/// Time for delayed acknowledgements to go, before the guest counts as idle.
+const SETTLE: Duration = Duration::from_millis(300);
+
+#[derive(Clone)]
+pub struct Row {
+    pub name: String,
+    pub shape: Shape,
+    server: &'static Server,
+    connections: usize,
+    /// The time between exchanges at a tenth of full load. The baseline's first boot sets it, so
+    /// that every variant gets the same.
+    light_interval: Option<Duration>,
+}
+
+/// What one boot gave for a row.
+pub struct Sample {
+    /// The requests that `cost` is of.
+    pub requests: usize,
+    pub cost: Cost,
+    pub latency: Histogram<u64>,
+    /// The same at a tenth of full load.
+    pub light_latency: Histogram<u64>,
+    /// The share of the guest's TCP segments, in and out, that took a fast path.
+    pub direct_share: f64,
+    /// Instructions in a second with nothing to do.
+    pub idle: Option<f64>,
+}
+
+impl Row {
+    /// A row for each of `shapes` that `server` has, and each of `connections`.
+    pub fn all(server: &'static Server, shapes: &[Shape], connections: &[u16]) -> Vec<Self> {
+        let is_wanted = |shape: &&Shape| shapes.is_empty() || shapes.contains(shape);
+        let mut rows = Vec::new();
+        for &shape in server.shapes.iter().filter(is_wanted) {
+            let counts = if shape == Shape::One { &[1] } else { connections };
+            rows.extend(counts.iter().map(|&count| Self::new(server, shape, count.into())));
+        }
+        rows
+    }
+
+    fn new(server: &'static Server, shape: Shape, connections: usize) -> Self {
+        let noun = if connections == 1 { "connection" } else { "connections" };
+        let name = format!("{}, {}, {connections} {noun}", server.name, shape.description());
+        Self { name, shape, server, connections, light_interval: None }
+    }
+
+    pub fn measure(&mut self, gauge: &Gauge, boot: &Handle) -> Result<Sample> {
+        let mut client = self.warm_up()?;
+        let exchanges = self.server.protocol.script(self.shape).measured;
+        let count = self.exchanges();
+
+        let mut agent = boot.agent()?;
+        let counters_before = agent.counters()?;
+        let mut elapsed = Duration::ZERO;
+        let (cost, latency) = gauge.measure(|| {
+            let began = Instant::now();
+            let latency = client.run(&exchanges, count, Duration::ZERO);
+            elapsed = began.elapsed();
+            latency
+        })?;
+        let direct_share = agent.counters()?.since(&counters_before).direct_share();
+
+        let interval = *self.light_interval.get_or_insert(elapsed * 10 / count as u32);
+        let light_latency = client.run(&exchanges, LIGHT_EXCHANGES, interval)?;
+        let idle = if self.shape == Shape::Get { idle_second(gauge)? } else { None };
+        let requests = count * self.shape.requests_at_once();
+        Ok(Sample { requests, cost, latency, light_latency, direct_share, idle })
+    }
+
+    /// Gives the server its data, and returns a client whose connections have all been used.
+    pub fn warm_up(&self) -> Result<Client> {
+        let script = self.server.protocol.script(self.shape);
+        let ip: IpAddr = if self.shape == Shape::Ipv6 { GUEST_V6.into() } else { GUEST_V4.into() };
+        let address = SocketAddr::new(ip, self.server.port);
+        Client::new(address, 4)?.run(&script.stores, script.stores.len(), Duration::ZERO)?;
+
+        let mut client = Client::new(address, self.connections)?;
+        client.connect_all()?;
+        client.run(&script.measured, self.exchanges() / 5, Duration::ZERO)?;
+        Ok(client)
+    }
+
+    pub fn run_at_full_load(&self, client: &mut Client) -> Result<()> {
+        let exchanges = self.server.protocol.script(self.shape).measured;
+        client.run(&exchanges, self.exchanges(), Duration::ZERO)?;
+        Ok(())
+    }
+
+    /// Enough for each connection to be used many times.
+    fn exchanges(&self) -> usize {
+        self.shape.exchanges().max(20 * self.connections)
+    }
+}
+
+/// The instructions of one second in which the guest has nothing to do, if they are counted.
+fn idle_second(gauge: &Gauge) -> Result<Option<f64>> {
+    thread::sleep(SETTLE);
+    let (cost, ()) = gauge.measure(|| {
+        thread::sleep(Duration::from_secs(1));
+        Ok(())
+    })?;
+    Ok(match cost {
+        Cost::Counted(counts) => Some(counts.instructions()),
+        Cost::Timed(_) => None,
+    })
+}

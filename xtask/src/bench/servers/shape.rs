@@ -1,0 +1,68 @@
+//! The shapes that a server's requests can have.
+
+use clap::ValueEnum;
+
+/// Each differs from `Get` in one way.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Shape {
+    /// A small read, on lasting IPv4 connections, with one guest CPU
+    Get,
+    /// A small write
+    Set,
+    /// One connection
+    One,
+    /// A value of 4 KiB
+    #[value(name = "4k")]
+    Page,
+    /// A value of 64 KiB
+    #[value(name = "64k")]
+    Large,
+    /// Sixteen requests at once
+    Pipeline,
+    /// A connection for each request
+    Connect,
+    /// IPv6
+    Ipv6,
+    /// Two guest CPUs
+    TwoCpus,
+}
+
+impl Shape {
+    /// What a row's name says of it.
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Get | Self::One => "get",
+            Self::Set => "set",
+            Self::Page => "get of 4 KiB",
+            Self::Large => "get of 64 KiB",
+            Self::Pipeline => "pipeline of 16",
+            Self::Connect => "a connection for each request",
+            Self::Ipv6 => "get over IPv6",
+            Self::TwoCpus => "get on two CPUs",
+        }
+    }
+
+    pub fn value_bytes(self) -> usize {
+        match self {
+            Self::Page => 4 << 10,
+            Self::Large => 64 << 10,
+            _ => 32,
+        }
+    }
+
+    pub fn requests_at_once(self) -> usize {
+        if self == Self::Pipeline { 16 } else { 1 }
+    }
+
+    pub fn cpus(self) -> u8 {
+        if self == Self::TwoCpus { 2 } else { 1 }
+    }
+
+    /// The exchanges that are measured: fewer of those that cost more.
+    pub fn exchanges(self) -> usize {
+        match self {
+            Self::Large | Self::Pipeline | Self::Connect | Self::One => 5_000,
+            _ => 20_000,
+        }
+    }
+}
