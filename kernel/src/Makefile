@@ -3,6 +3,7 @@
 # Each of these uses only those before it.
 obj-y += mode.o
 obj-y += services/
+obj-y += memory/
 obj-$(CONFIG_INET) += net/
 obj-y += entry/
 

@@ -197,7 +197,7 @@ fn source_files() -> Vec<SourceFile> {
 mod tests {
     use super::*;
 
-    const ALL: [Recipe; 18] = [
+    const ALL: [Recipe; 19] = [
         APT_PACKAGE,
         DOWNLOAD,
         FRAGMENT,

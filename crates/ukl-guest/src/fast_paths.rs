@@ -42,9 +42,11 @@ mod tests {
 
     #[test]
     fn the_list_is_the_kernels() {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../kernel/src/net/wire.h");
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../kernel/src/net/stack.h");
         let header = fs::read_to_string(path).unwrap();
-        let tests = header.split("!IS_ENABLED(").skip(1);
+        let (_, definition) = header.split_once("#define UKL_PLAIN_STACK").unwrap();
+        let (definition, _) = definition.split_once("\n\n").unwrap();
+        let tests = definition.split("!IS_ENABLED(").skip(1);
         let options: Vec<_> = tests.map(|test| test.split_once(')').unwrap().0).collect();
         assert_eq!(options, BLOCKING_OPTIONS);
     }

@@ -46,6 +46,12 @@ struct ukl_counters {
 	uint64_t requests;         /* segments that went from a driver straight to TCP */
 	uint64_t replies;          /* segments that went from TCP straight to a driver */
 	uint64_t notified;         /* times that the end of a batch notified the device */
+	uint64_t predicted;        /* requests that TCP took by the short way */
+	uint64_t fast_reads;       /* reads that took a whole request, or found none, by the short way */
+	uint64_t fast_sends;       /* sends that TCP took by the short way */
+	uint64_t fast_files;       /* calls of sendfile that needed no pipe */
+	uint64_t polled;           /* frames that a busy thread received itself, with no interrupt */
+	uint64_t fast_faults;      /* first writes to anonymous pages that took the short way */
 };
 
 /* Fills in `size` bytes of `counters`. Outside ring 0 they are all zero. */

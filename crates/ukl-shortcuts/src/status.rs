@@ -98,6 +98,18 @@ counters! {
     replies,
     /// Times that the end of a batch notified the device.
     notified,
+    /// Requests that TCP took by the short way.
+    predicted,
+    /// Reads that took a whole request, or found none, by the short way.
+    fast_reads,
+    /// Sends that TCP took by the short way.
+    fast_sends,
+    /// Calls of `sendfile` that needed no pipe.
+    fast_files,
+    /// Frames that a busy thread received itself, with no interrupt.
+    polled,
+    /// First writes to anonymous pages that took the short way.
+    fast_faults,
 }
 
 /// The counters. They are all zero if the [`mode`] is [`Mode::Linux`].

@@ -4,21 +4,16 @@
 #define _LINUX_UKL_H
 
 #include <linux/jump_label.h>
-#include <linux/preempt.h>
 #include <linux/signal_types.h>
-#include <linux/thread_info.h>
 #include <uapi/linux/ukl.h>
 
 struct file;
 struct inode;
 struct kern_ipc_perm;
 struct linux_binprm;
-struct napi_struct;
-struct netdev_queue;
-struct poll_table_struct;
-struct sk_buff;
+struct pt_regs;
 struct task_struct;
-struct virtqueue;
+struct vm_area_struct;
 
 /* The file must not be code in ring 0. Linux does not use this bit of file::f_mode. */
 #define UKL_FMODE_FOREIGN	((__force fmode_t)BIT(30))
@@ -31,6 +26,13 @@ unsigned long __ukl_hwcap2(unsigned long hwcap2);
 bool __ukl_foreign_link(const struct inode *folder, const struct inode *link);
 void __ukl_judge_segment(struct file *file, const struct kern_ipc_perm *segment);
 bool __ukl_refuses_mmap(const struct file *file, unsigned long flags, unsigned long *vm_flags);
+
+bool __ukl_first_write(struct vm_area_struct *vma, unsigned long address, unsigned long error_code,
+		       struct pt_regs *regs);
+
+/* Whether the fast path has dealt with this page fault, of the current task's. */
+#define __ukl_handles_fault(vma, address, error_code, regs) \
+	(test_thread_flag(TIF_UKL) && __ukl_first_write(vma, address, error_code, regs))
 
 bool __ukl_spares_call(u32 action);
 int __ukl_refuse_call(void);
@@ -64,9 +66,6 @@ static __always_inline bool __ukl_keeps_cpu(struct task_struct *task)
 	(static_branch_unlikely(&__ukl_sections_used) ? __ukl_add_held(task, &(sigset_t){}) : \
 							&(task)->blocked)
 
-/* The thread batches its sends. Linux does not use this bit of thread_info::status. */
-#define UKL_TS_BATCHING	0x100
-
 #else /* Each hook does nothing, or what stock Linux does. */
 
 static inline void __ukl_exec(struct linux_binprm *bprm) { }
@@ -81,6 +80,12 @@ static inline bool __ukl_spares_call(u32 action) { return false; }
 static inline int __ukl_refuse_call(void) { return 0; }
 
 #define __ukl_blocked(task)	(&(task)->blocked)
+
+static inline bool __ukl_handles_fault(struct vm_area_struct *vma, unsigned long address,
+				       unsigned long error_code, struct pt_regs *regs)
+{
+	return false;
+}
 
 static inline bool __ukl_denies_tracer(struct task_struct *task, struct task_struct *tracer)
 {
@@ -99,40 +104,5 @@ static inline bool __ukl_refuses_mmap(const struct file *file, unsigned long fla
 }
 
 #endif /* CONFIG_UKL */
-
-/* Drivers and GRO can be built without TCP, and the code behind these hooks cannot. */
-#if defined(CONFIG_UKL) && defined(CONFIG_INET)
-
-__poll_t __ukl_poll(struct file *file, struct poll_table_struct *table);
-bool __ukl_hold_packet(struct netdev_queue *txq, struct virtqueue *queue);
-bool __ukl_take_request(struct napi_struct *napi, struct sk_buff *skb);
-
-/*
- * Whether the packet in hand is from a thread that batches its sends, and will
- * notify the device itself.
- *
- * Context: From virtio-net's start_xmit(), with softirqs off and @txq locked.
- */
-static __always_inline bool __ukl_defers_kick(struct netdev_queue *txq, struct virtqueue *queue)
-{
-	return (current_thread_info()->status & UKL_TS_BATCHING) && in_task() &&
-	       __ukl_hold_packet(txq, queue);
-}
-
-#else /* Each hook does nothing, or what stock Linux does. */
-
-#define __ukl_poll(file, table)	vfs_poll(file, table)
-
-static inline bool __ukl_defers_kick(struct netdev_queue *txq, struct virtqueue *queue)
-{
-	return false;
-}
-
-static inline bool __ukl_take_request(struct napi_struct *napi, struct sk_buff *skb)
-{
-	return false;
-}
-
-#endif /* CONFIG_UKL && CONFIG_INET */
 
 #endif /* _LINUX_UKL_H */

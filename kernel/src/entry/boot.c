@@ -6,7 +6,7 @@
 #include <asm/apic.h>
 
 #include "../mode.h"
-#include "../net/io.h"
+#include "../net/calls/handlers.h"
 #include "../reviewed.h"
 #include "entry.h"
 
@@ -53,9 +53,18 @@ static void __init fill_bypass_table(void)
 		if (UKL_REVIEWED_DIRECT_FILE_CALLS) {
 			__ukl_bypass_table[__NR_read] = __ukl_sys_read;
 			__ukl_bypass_table[__NR_write] = __ukl_sys_write;
+			__ukl_bypass_table[__NR_readv] = __ukl_sys_readv;
+			__ukl_bypass_table[__NR_writev] = __ukl_sys_writev;
 		}
+		if (UKL_REVIEWED_DIRECT_SENDFILE)
+			__ukl_bypass_table[__NR_sendfile] = __ukl_sys_sendfile;
 		__ukl_bypass_table[__NR_sendto] = __ukl_sys_sendto;
 		__ukl_bypass_table[__NR_recvfrom] = __ukl_sys_recvfrom;
+		__ukl_bypass_table[__NR_sendmsg] = __ukl_sys_sendmsg;
+		__ukl_bypass_table[__NR_recvmsg] = __ukl_sys_recvmsg;
+		__ukl_bypass_table[__NR_epoll_wait] = __ukl_sys_epoll_wait;
+		__ukl_bypass_table[__NR_epoll_pwait] = __ukl_sys_epoll_pwait;
+		__ukl_bypass_table[__NR_epoll_pwait2] = __ukl_sys_epoll_pwait2;
 	}
 }
 

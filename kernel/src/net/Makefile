@@ -1,10 +1,23 @@
 # SPDX-License-Identifier: GPL-2.0
-# The network's fast paths. reply.c is built as part of net/ipv4/tcp_output.c.
+# The network's fast paths.
 #
 # This folder is built only with CONFIG_INET, so code outside it must test that
 # option before it uses anything here.
+#
+# Some files call static functions of Linux's, and so are built as part of
+# its own files, which include them:
+#   tcp/predict.c	net/ipv4/tcp_input.c
+#   tcp/push.c		net/ipv4/tcp_output.c
+#   tcp/reply.c		net/ipv4/tcp_output.c
+#   virtio/ring.c	drivers/virtio/virtio_ring.c
+#   virtio/receive.c	drivers/net/virtio_net.c
+#   virtio/transmit.c	drivers/net/virtio_net.c
 
-obj-y += io.o tcp.o udp.o batch.o wire.o request.o
+obj-y += calls/io.o calls/poll.o calls/sendfile.o calls/tcp.o calls/udp.o calls/vectors.o
+obj-y += tcp/read.o tcp/send.o
+obj-y += ip/input.o ip/output.o
+obj-y += busy.o misses.o spares.o
+obj-y += virtio/batch.o
 
 # Line tables, for debuggers
-ccflags-y += -g1
+subdir-ccflags-y += -g1

@@ -15,7 +15,9 @@ DEFINE_PER_CPU(struct ukl_counters, __ukl_cpu_counters);
 		action(tcp_send); action(tcp_recv); action(udp_send); action(udp_recv); \
 		action(fallback); action(leaf); action(ret); action(deferred); \
 		action(overruns); action(batched); action(requests); action(replies); \
-		action(notified); \
+		action(notified); action(predicted); action(fast_reads); \
+		action(fast_sends); action(fast_files); action(polled); \
+		action(fast_faults); \
 	} while (0)
 
 /*

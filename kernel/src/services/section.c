@@ -14,6 +14,7 @@
 #include <linux/sched/signal.h>
 #include <linux/slab.h>
 #include <linux/wait.h>
+#include <linux/ukl-net.h>
 #include <asm/ukl.h>
 
 #include "counters.h"

@@ -1,5 +1,6 @@
 /* Crashes and stacks. Each ends as the same signal as on Linux, and ends only its process. */
 #include <fenv.h>
+#include <sys/resource.h>
 #include <ucontext.h>
 
 #include "case.h"
@@ -117,4 +118,34 @@ CASE(interrupts_do_not_touch_a_wild_stack)
 		/* It may now be in ring 3, and a call from there must work too. */
 		CHECK(!number && getppid() > 0 && ring() == original);
 	}
+}
+
+CASE(a_first_write_gets_a_zeroed_private_page_and_is_counted)
+{
+	enum { PAGES = 1000 };
+	char *pages = mmap(NULL, PAGES * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	long resident_kib = proc_number("/proc/self/status", "RssAnon:");
+	uint64_t fast_faults = counters().fast_faults;
+	struct rusage before, after;
+
+	getrusage(RUSAGE_THREAD, &before);
+	for (int i = 0; i < PAGES; i++)
+		pages[i * PAGE + i] = 1;
+	getrusage(RUSAGE_THREAD, &after);
+	CHECK(after.ru_minflt - before.ru_minflt >= PAGES);
+	CHECK(after.ru_minflt - before.ru_minflt < PAGES + 10);
+	/* Each CPU adds its share to that total only now and then. */
+	CHECK(proc_number("/proc/self/status", "RssAnon:") - resident_kib > (PAGES - 200) * PAGE / 1024);
+	/* The first page of each page table takes Linux's way. */
+	CHECK((counters().fast_faults - fast_faults > PAGES - 10) == (ukl_mode() == UKL_MODE_SHORTCUT));
+
+	pid_t child = fork();
+
+	if (child == 0) {
+		memset(pages, 2, PAGES * PAGE);
+		_exit(0);
+	}
+	CHECK(wait_for(child) == 0);
+	for (long i = 0; i < PAGES * PAGE; i++)
+		CHECK(pages[i] == (i % PAGE == i / PAGE));
 }

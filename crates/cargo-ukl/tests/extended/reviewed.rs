@@ -76,7 +76,7 @@ fn every_build_names_a_changed_function_and_only_its_shortcut_is_off() {
         assert_has(&stderr, &["fast reply: tcp_write_xmit has changed in net/ipv4/tcp_output.c"]);
     }
     let counters = counters_after_echoes(&guests, "--reviewed list");
-    assert_paths(&counters, &["replies"], &["bypass", "tcp_recv", "tcp_send", "requests"]);
+    assert_paths(&counters, &["fast_sends"], &["bypass", "tcp_send", "requests", "replies"]);
 }
 
 #[test]
@@ -86,6 +86,7 @@ fn with_our_own_list_nothing_is_off() {
     assert!(!stderr.contains(WARNING), "{stderr}");
     let counters = counters_after_echoes(&guests, "");
     assert_paths(&counters, &[], &["bypass", "tcp_recv", "tcp_send", "requests", "replies"]);
+    assert_paths(&counters, &[], &["fast_reads", "fast_sends", "predicted"]);
 }
 
 #[test]
@@ -93,8 +94,8 @@ fn linux_serves_in_place_of_the_socket_calls_and_the_fast_request() {
     let guests = Guests::new();
     write_list(&guests.folder, &["__sys_sendto", "ip_rcv_core"]);
     let counters = counters_after_echoes(&guests, "--reviewed list");
-    let off = ["tcp_recv", "tcp_send", "requests", "replies"];
-    assert_paths(&counters, &off, &["bypass", "fallback"]);
+    let off = ["tcp_recv", "tcp_send", "requests", "predicted"];
+    assert_paths(&counters, &off, &["bypass", "fallback", "fast_reads", "fast_sends"]);
 }
 
 #[test]
@@ -104,7 +105,17 @@ fn socket_calls_stay_direct_without_the_fast_read_and_the_fast_poll() {
     let stderr = text(&guests.ukl("build echo --reviewed list").exits(0).stderr);
     assert_has(&stderr, &["fast read: tcp_recvmsg has changed", "fast poll: tcp_poll has changed"]);
     let counters = counters_after_echoes(&guests, "--reviewed list");
-    assert_paths(&counters, &[], &["tcp_recv", "tcp_send", "requests", "replies"]);
+    assert_paths(&counters, &["fast_reads"], &["tcp_recv", "tcp_send", "requests", "replies"]);
+}
+
+#[test]
+fn linux_serves_in_place_of_prediction_direct_output_and_the_fast_fault() {
+    let guests = Guests::new();
+    write_list(&guests.folder, &["tcp_ack", "ip6_xmit", "do_anonymous_page"]);
+    let counters = counters_after_echoes(&guests, "--reviewed list");
+    assert_paths(&counters, &["predicted", "fast_faults"], &["requests", "fast_sends"]);
+    // Only a SYN-ACK or the like still goes straight to the ring.
+    assert!(counter(&counters, "replies ") < MESSAGES / 10, "{counters}");
 }
 
 #[test]

@@ -78,3 +78,49 @@ fn a_forgotten_batch_still_leaves_in_order() {
         assert_eq!(line, numbers + "batched");
     }
 }
+
+fn expect_byte(mut stream: &TcpStream, expected: u8) {
+    let mut byte = [0];
+    stream.read_exact(&mut byte).unwrap();
+    assert_eq!(byte[0], expected);
+}
+
+/// Sends `byte` on each of `streams`, and expects it back on the first `answered`.
+fn take_a_turn(streams: &[TcpStream], byte: u8, answered: usize) {
+    for mut stream in streams {
+        stream.write_all(&[byte]).unwrap();
+    }
+    for stream in &streams[..answered] {
+        expect_byte(stream, byte);
+    }
+}
+
+#[test]
+fn a_loop_that_stops_in_a_burst_holds_back_no_reply_and_no_request() {
+    const CONNECTIONS: usize = 32;
+    for how in ["sleep", "spin"] {
+        let guests = Guests::new();
+        std::fs::write(guests.folder.join("loop.c"), include_str!("event_loop.c")).unwrap();
+        // Only counted instructions make one send follow another as quickly as on hardware.
+        let flags = format!("--timeout 900 --accel icount --publish {}:7000", guests.port);
+        guests.ukl(&format!("run loop.c -d --name g {flags} -- {how}")).succeeds();
+        eventually(|| guests.ukl("logs g").succeeds().contains("listening"));
+
+        let bystander = [connect(guests.port)];
+        take_a_turn(&bystander, b'b', 1);
+        let mut streams = Vec::new();
+        for index in 0..CONNECTIONS {
+            streams.push(connect(guests.port));
+            expect_byte(&streams[index], b'+');
+        }
+        for turn in 0..50 {
+            take_a_turn(&streams, b'A' + turn, CONNECTIONS);
+        }
+        take_a_turn(&streams, b'!', CONNECTIONS / 2);
+        take_a_turn(&bystander, b'b', 1);
+
+        for name in ["batched", "polled", "predicted", "fast_reads", "fast_sends"] {
+            assert!(guests.counter(name) > 0, "{name}, with a loop that ends by {how}");
+        }
+    }
+}

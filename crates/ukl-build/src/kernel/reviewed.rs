@@ -18,15 +18,20 @@ pub const REVIEWED_LIST: &str = "kernel/reviewed.txt";
 pub const REVIEWED_HEADER: &str = "arch/x86/ukl/reviewed.h";
 
 /// The shortcuts that can be turned off, as the list's headings name them.
-const SHORTCUTS: [&str; 8] = [
+const SHORTCUTS: [&str; 13] = [
     "bypass",
     "direct file calls",
     "direct socket calls",
+    "direct sendfile",
     "fast read",
     "fast reply",
     "fast request",
+    "fast prediction",
     "fast poll",
+    "direct output",
+    "direct rings",
     "batching",
+    "fast fault",
 ];
 
 /// Stands for the hash of a function that its file does not define.

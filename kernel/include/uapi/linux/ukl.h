@@ -85,6 +85,12 @@ struct ukl_image_file {
  * @requests: segments that went from a driver straight to TCP
  * @replies: segments that went from TCP straight to a driver
  * @notified: times that the end of a batch notified the device
+ * @predicted: requests that TCP took by the short way
+ * @fast_reads: reads that took a whole request, or found none, by the short way
+ * @fast_sends: sends that TCP took by the short way
+ * @fast_files: calls of sendfile() that needed no pipe
+ * @polled: frames that a busy thread received itself, with no interrupt
+ * @fast_faults: first writes to anonymous pages that took the short way
  */
 struct ukl_counters {
 	unsigned long full;
@@ -103,6 +109,12 @@ struct ukl_counters {
 	unsigned long requests;
 	unsigned long replies;
 	unsigned long notified;
+	unsigned long predicted;
+	unsigned long fast_reads;
+	unsigned long fast_sends;
+	unsigned long fast_files;
+	unsigned long polled;
+	unsigned long fast_faults;
 };
 
 /*

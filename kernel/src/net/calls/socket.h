@@ -13,8 +13,7 @@
 #include <net/rps.h>
 #include <net/sock.h>
 
-#include "../reviewed.h"
-#include "../services/counters.h"
+#include "../stack.h"
 
 /*
  * Returns MSG_DONTWAIT if @sock's file is non-blocking, and otherwise 0.

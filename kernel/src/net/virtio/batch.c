@@ -6,15 +6,16 @@
  * reordered, and only the notification waits. Any other sender's notification
  * covers them. Otherwise ours goes when the batch ends or fills, when the
  * thread loses its CPU, or at the next tick.
+ *
+ * A thread batches because it has asked to, or because busy.c has seen it send a
+ * burst of replies.
  */
 #include <linux/irq_work.h>
 #include <linux/netdevice.h>
 #include <linux/virtio.h>
 #include <asm/ukl.h>
 
-#include "../mode.h"
-#include "../reviewed.h"
-#include "../services/counters.h"
+#include "virtio.h"
 
 /* A batch is full at this many. */
 #define MAX_PACKETS	64
@@ -23,6 +24,8 @@
 DEFINE_PER_CPU(struct virtqueue *, __ukl_held_queue);
 static DEFINE_PER_CPU(struct netdev_queue *, held_txq);
 static DEFINE_PER_CPU(unsigned int, held_packets);
+
+DEFINE_PER_CPU(bool, __ukl_may_hold);
 
 /*
  * Whether the device may be waiting to hear of the packets in @queue. One that
@@ -58,7 +61,8 @@ static void notify_held_queue(struct irq_work *unused)
 
 	guard(irqsave)();
 	queue = __this_cpu_xchg(__ukl_held_queue, NULL);
-	if (!queue)
+	/* Without the driver no queue is ever held, and virtio's functions may not exist. */
+	if (!IS_BUILTIN(CONFIG_VIRTIO_NET) || !queue)
 		return;
 	txq = __this_cpu_read(held_txq);
 	if (wants_notification(txq, queue)) {
@@ -66,6 +70,17 @@ static void notify_held_queue(struct irq_work *unused)
 		virtqueue_notify(queue);
 	}
 	dev_put(txq->dev);
+}
+
+/*
+ * Sends the notification that this CPU owes, if it owes one.
+ *
+ * Context: Any context but an NMI. Does not sleep.
+ */
+void __ukl_end_batch(void)
+{
+	if (raw_cpu_read(__ukl_held_queue))
+		notify_held_queue(NULL);
 }
 
 static DEFINE_PER_CPU(struct irq_work, at_tick) = IRQ_WORK_INIT_LAZY(notify_held_queue);
@@ -76,8 +91,8 @@ static DEFINE_PER_CPU(struct irq_work, at_once) = IRQ_WORK_INIT(notify_held_queu
  * whether the driver may leave it unannounced, which it may not when the batch
  * or the ring is full.
  *
- * Context: From virtio-net's start_xmit(), in a batching thread, with softirqs
- * off and @txq locked. Turns IRQs off while it works.
+ * Context: From virtio-net, in a batching thread, with softirqs off and
+ * @txq locked. Turns IRQs off while it works.
  */
 bool __ukl_hold_packet(struct netdev_queue *txq, struct virtqueue *queue)
 {
@@ -121,7 +136,7 @@ long __ukl_set_batching(long on)
 		*status |= UKL_TS_BATCHING;
 	} else if (old) {
 		*status &= ~UKL_TS_BATCHING;
-		notify_held_queue(NULL);
+		__ukl_end_batch();
 	}
 	return old;
 }

@@ -4,29 +4,11 @@
  * without a change. A socket goes straight to TCP, and a pipe or a device to
  * its own operation. Files, and every call that would fail, take Linux's path.
  */
-#include <linux/fdtable.h>
-#include <linux/fsnotify.h>
-#include <linux/sched/xacct.h>
 #include <linux/syscalls.h>
 
-#include "io.h"
+#include "file.h"
+#include "handlers.h"
 #include "tcp.h"
-
-/*
- * fdget(), with its usual case inline: a table of descriptors that no other
- * task shares. Unlike fdget() it may return an O_PATH file, which then fails
- * is_plain_io().
- *
- * Context: Process context. The caller must fdput() the result.
- */
-static __always_inline struct fd look_up_fd(unsigned int fd)
-{
-	struct files_struct *files = current->files;
-
-	if (likely(atomic_read_acquire(&files->count) == 1))
-		return BORROWED_FD(files_lookup_fd_raw(files, fd));
-	return fdget(fd);
-}
 
 /*
  * Whether the fast path can take this call. The checks of vfs_read() or
@@ -42,7 +24,7 @@ static __always_inline bool is_plain_io(int direction, struct file *file, void _
 						   FMODE_WRITE | FMODE_CAN_WRITE;
 
 	return file && (file->f_mode & (needed | FMODE_ATOMIC_POS)) == needed &&
-	       !S_ISREG(file_inode(file)->i_mode) && len - 1 < MAX_RW_COUNT &&
+	       !S_ISREG(file_inode(file)->i_mode) && is_length_within(len, MAX_RW_COUNT) &&
 	       access_ok(buf, len) && !file->f_pos;
 }
 
@@ -93,21 +75,6 @@ static noinline ssize_t write_iterator(struct file *file, void __user *buf, size
 }
 
 /*
- * Asks the security modules for permission, and for a read fanotify too, as
- * rw_verify_area() does. Returns 0 or a negative errno.
- *
- * Context: Process context. May sleep. The caller keeps the file alive.
- */
-static __always_inline int check_permission(int direction, struct file *file, loff_t *pos,
-					    size_t len)
-{
-	if (direction == WRITE)
-		return security_file_permission(file, MAY_WRITE);
-	return security_file_permission(file, MAY_READ) ?:
-	       fsnotify_file_area_perm(file, MAY_READ, pos, len);
-}
-
-/*
  * Calls the operation of @file that vfs_read() or vfs_write() would choose.
  *
  * Context: Process context. May sleep. The caller keeps the file alive.
@@ -120,29 +87,6 @@ static __always_inline ssize_t call_file(int direction, struct file *file, void 
 					  read_iterator(file, buf, len, pos);
 	return file->f_op->write ? file->f_op->write(file, buf, len, pos) :
 				   write_iterator(file, buf, len, pos);
-}
-
-/*
- * Tells the watchers of @file about a call that returned @result, and adds it
- * to the task's I/O statistics.
- *
- * Context: Process context. May sleep. The caller keeps the file alive.
- */
-static __always_inline void account_io(int direction, struct file *file, ssize_t result)
-{
-	if (direction == READ) {
-		if (result > 0) {
-			fsnotify_access(file);
-			add_rchar(current, result);
-		}
-		inc_syscr(current);
-	} else {
-		if (result > 0) {
-			fsnotify_modify(file);
-			add_wchar(current, result);
-		}
-		inc_syscw(current);
-	}
 }
 
 /*

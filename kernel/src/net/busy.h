@@ -1,0 +1,122 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What an event loop's calls tell busy.c. */
+#ifndef _X86_UKL_BUSY_H
+#define _X86_UKL_BUSY_H
+
+#include <linux/hrtimer.h>
+
+#include "stack.h"
+
+/* Whether this kernel has busy spells. netpoll would poll a ring that it did not own. */
+#define UKL_BUSY_SPELLS	(UKL_RINGS && UKL_REVIEWED_BATCHING && !IS_ENABLED(CONFIG_NETPOLL))
+
+/* A burst is worth batching if this many replies are still owed. */
+#define UKL_BURST_REPLIES	4
+
+/* Sends that end within this many nanoseconds of each other have no real work between them. */
+#define UKL_BURST_GAP		(10 * NSEC_PER_USEC)
+
+/**
+ * struct ukl_busy - the event loop on one CPU
+ * @events: those that epoll_wait() has returned since it last slept
+ * @calls_left: the reads and sends that may still prolong the spell
+ * @owed: the events of the last epoll_wait(), less the sockets sent on since
+ * @burst: the sockets that it has just sent on, one after another
+ * @last_socket: the last of them, which is only ever compared
+ * @last_send: when that was, on TCP's clock
+ * @renew_at: when the watchdog should be put off, or 0 outside a busy spell
+ * @suspended: the ring whose interrupt is off, or NULL
+ * @watchdog: ends the spell, if the loop does not come back
+ *
+ * The last three change only with softirqs off. The others are only guesses at
+ * what the loop will do, so they need no protection from preemption.
+ */
+struct ukl_busy {
+	unsigned int events;
+	int calls_left;
+	int owed;
+	unsigned int burst;
+	const struct sock *last_socket;
+	u64 last_send;
+	u64 renew_at;
+	struct napi_struct *suspended;
+	struct hrtimer watchdog;
+};
+
+DECLARE_PER_CPU(struct ukl_busy, __ukl_busy);
+
+void __ukl_renew_spell(u64 now, bool will_hold);
+
+/*
+ * Spends one of the calls of a busy loop, and returns whether its spell must be
+ * begun or prolonged at the time @now.
+ *
+ * Context: Process context.
+ */
+static __always_inline bool is_renewal_due(struct ukl_busy *busy, u64 now)
+{
+	if (busy->calls_left <= 0)
+		return false;
+	busy->calls_left--;
+	return now >= busy->renew_at;
+}
+
+/*
+ * Notes that the thread has read a TCP socket, at about the time @now.
+ *
+ * Context: Process context, with no lock of a socket held.
+ */
+static __always_inline void note_read(u64 now)
+{
+	struct ukl_busy *busy = raw_cpu_ptr(&__ukl_busy);
+
+	if (!UKL_BUSY_SPELLS)
+		return;
+	busy->burst = 0;
+	if (unlikely(is_renewal_due(busy, now) || raw_cpu_read(__ukl_may_hold)))
+		__ukl_renew_spell(now, false);
+}
+
+/*
+ * Notes that the thread is about to send on a TCP socket. In a burst, and unless
+ * this is the last reply owed, the device need not hear of it yet.
+ *
+ * Context: Process context. note_sent() must follow.
+ */
+static __always_inline void note_sending(void)
+{
+	if (UKL_BUSY_SPELLS && raw_cpu_read(__ukl_busy.owed) > 1)
+		current_thread_info()->status |= UKL_TS_BURST;
+}
+
+/*
+ * Notes that the send on @sk has ended, at about the time @now.
+ *
+ * Context: Process context, with no lock of a socket held.
+ */
+static __always_inline void note_sent(const struct sock *sk, u64 now)
+{
+	struct ukl_busy *busy = raw_cpu_ptr(&__ukl_busy);
+	const bool is_holding = raw_cpu_read(__ukl_may_hold);
+	bool will_hold;
+
+	if (!UKL_BUSY_SPELLS)
+		return;
+	current_thread_info()->status &= ~UKL_TS_BURST;
+	if (now - busy->last_send >= UKL_BURST_GAP)
+		busy->burst = 0;
+	busy->last_send = now;
+	if (sk != busy->last_socket) {
+		busy->last_socket = sk;
+		busy->burst++;
+		busy->owed -= busy->owed > 0;
+	}
+
+	/* A thread that has asked to batch decides for itself when a batch ends. */
+	will_hold = busy->burst > 1 && busy->owed >= (is_holding ? 1 : UKL_BURST_REPLIES) &&
+		    !(current_thread_info()->status & UKL_TS_BATCHING);
+	if (unlikely(is_renewal_due(busy, now) || will_hold != is_holding))
+		__ukl_renew_spell(now, will_hold);
+}
+
+#endif /* _X86_UKL_BUSY_H */

@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What a direct read or write must still do for the file layer that it skips. */
+#ifndef _X86_UKL_FILE_H
+#define _X86_UKL_FILE_H
+
+#include <linux/fdtable.h>
+#include <linux/file.h>
+#include <linux/fsnotify.h>
+#include <linux/sched/xacct.h>
+#include <linux/security.h>
+
+/*
+ * fdget(), with its usual case inline: a table of descriptors that no other
+ * task shares. Unlike fdget() it may return an O_PATH file, which can be
+ * neither read nor written.
+ *
+ * Context: Process context. The caller must fdput() the result.
+ */
+static __always_inline struct fd look_up_fd(unsigned int fd)
+{
+	struct files_struct *files = current->files;
+
+	if (likely(atomic_read_acquire(&files->count) == 1))
+		return BORROWED_FD(files_lookup_fd_raw(files, fd));
+	return fdget(fd);
+}
+
+/*
+ * Asks the security modules for permission, and for a read fanotify too, as
+ * rw_verify_area() does. Returns 0 or a negative errno.
+ *
+ * Context: Process context. May sleep. The caller keeps the file alive.
+ */
+static __always_inline int check_permission(int direction, struct file *file, loff_t *pos,
+					    size_t len)
+{
+	if (direction == WRITE)
+		return security_file_permission(file, MAY_WRITE);
+	return security_file_permission(file, MAY_READ) ?:
+	       fsnotify_file_area_perm(file, MAY_READ, pos, len);
+}
+
+/*
+ * Tells the watchers of @file about a call that returned @result, and adds it
+ * to the task's I/O statistics.
+ *
+ * Context: Process context. May sleep. The caller keeps the file alive.
+ */
+static __always_inline void account_io(int direction, struct file *file, ssize_t result)
+{
+	if (direction == READ) {
+		if (result > 0) {
+			fsnotify_access(file);
+			add_rchar(current, result);
+		}
+		inc_syscr(current);
+	} else {
+		if (result > 0) {
+			fsnotify_modify(file);
+			add_wchar(current, result);
+		}
+		inc_syscw(current);
+	}
+}
+
+#endif /* _X86_UKL_FILE_H */

@@ -1,0 +1,125 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * Spare skbs, with their heads, which the fast paths use again.
+ *
+ * One that is in use is an ordinary skb, which any of Linux's code may free.
+ */
+#ifndef _X86_UKL_SPARES_H
+#define _X86_UKL_SPARES_H
+
+#include <linux/skbuff.h>
+
+enum ukl_spare_kind {
+	UKL_SPARE_SEGMENT,	/* for TCP's write queue */
+	UKL_SPARE_PACKET,	/* for a small frame from virtio-net */
+	UKL_NR_SPARE_KINDS
+};
+
+/**
+ * struct ukl_spares - one CPU's spares of one kind. Softirqs must be off to use it.
+ * @first: the list, linked by sk_buff::next
+ * @count: its length
+ * @limit: how long it may grow before spares.c is asked
+ * @fewest: its least length since it was last trimmed
+ * @head_size: what skb_end_offset() is for this kind, once one has been made
+ */
+struct ukl_spares {
+	struct sk_buff *first;
+	unsigned int count;
+	unsigned int limit;
+	unsigned int fewest;
+	unsigned int head_size;
+};
+
+DECLARE_PER_CPU(struct ukl_spares, __ukl_spares[UKL_NR_SPARE_KINDS]);
+
+bool __ukl_allow_spares(struct ukl_spares *spares);
+
+/*
+ * Returns a spare, as its allocator would have left it with @headroom reserved.
+ * Returns NULL if there is none.
+ *
+ * Context: Softirqs must be off.
+ */
+static __always_inline struct sk_buff *take_spare(enum ukl_spare_kind kind, unsigned int headroom)
+{
+	struct ukl_spares *spares = this_cpu_ptr(&__ukl_spares[kind]);
+	struct sk_buff *skb = spares->first;
+
+	if (unlikely(!skb))
+		return NULL;
+	spares->first = skb->next;
+	spares->count--;
+	spares->fewest = min(spares->fewest, spares->count);
+
+	memset(skb, 0, offsetof(struct sk_buff, tail));
+	if (kind == UKL_SPARE_SEGMENT)
+		skb->fclone = SKB_FCLONE_ORIG;
+	else
+		skb->head_frag = true;
+	skb->mac_header = U16_MAX;
+	skb->transport_header = U16_MAX;
+	skb->alloc_cpu = smp_processor_id();
+	skb->data = skb->head + headroom;
+	skb->tail = headroom;
+	skb->truesize = SKB_TRUESIZE(skb_end_offset(skb));
+	memset(skb_shinfo(skb), 0, offsetof(struct skb_shared_info, dataref));
+	atomic_set(&skb_shinfo(skb)->dataref, 1);
+	return skb;
+}
+
+/*
+ * Notes the size of @skb, which has just been allocated for lack of a spare.
+ *
+ * Context: Softirqs must be off.
+ */
+static __always_inline void note_spare_size(enum ukl_spare_kind kind, const struct sk_buff *skb)
+{
+	__this_cpu_write(__ukl_spares[kind].head_size, skb_end_offset(skb));
+}
+
+/*
+ * Whether keep_spare() would take @skb: it is of the right kind, and there is
+ * room. The caller checks that nothing else uses it or its head.
+ *
+ * Context: Softirqs must be off.
+ */
+static __always_inline bool can_keep_spare(enum ukl_spare_kind kind, const struct sk_buff *skb)
+{
+	struct ukl_spares *spares = this_cpu_ptr(&__ukl_spares[kind]);
+	const bool is_segment = kind == UKL_SPARE_SEGMENT;
+
+	return skb_end_offset(skb) == spares->head_size && skb->head_frag != is_segment &&
+	       skb->fclone == (is_segment ? SKB_FCLONE_ORIG : SKB_FCLONE_UNAVAILABLE) &&
+	       !skb->pfmemalloc && !skb->pp_recycle && !skb_has_extensions((struct sk_buff *)skb) &&
+	       !skb_shared(skb) && !skb_has_frag_list(skb) &&
+	       (spares->count < spares->limit || __ukl_allow_spares(spares));
+}
+
+/*
+ * Whether the received @skb can be kept as a spare, once it has no route and no
+ * socket.
+ *
+ * Context: Softirqs must be off.
+ */
+static __always_inline bool is_spare_packet(const struct sk_buff *skb)
+{
+	return !skb->cloned && !skb_shinfo(skb)->nr_frags && !skb_shinfo(skb)->flags &&
+	       can_keep_spare(UKL_SPARE_PACKET, skb);
+}
+
+/*
+ * Keeps @skb, which has no fragments, route or destructor left.
+ *
+ * Context: Softirqs must have been off since can_keep_spare().
+ */
+static __always_inline void keep_spare(enum ukl_spare_kind kind, struct sk_buff *skb)
+{
+	struct ukl_spares *spares = this_cpu_ptr(&__ukl_spares[kind]);
+
+	skb->next = spares->first;
+	spares->first = skb;
+	spares->count++;
+}
+
+#endif /* _X86_UKL_SPARES_H */

@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The usual reads of a server: of a whole request, and of nothing. */
+#include <net/busy_poll.h>
+
+#include "../busy.h"
+#include "../spares.h"
+#include "tcp.h"
+
+/*
+ * Says why a plain receive into @room bytes would do more than take @skb whole,
+ * if it would. @skb is first in the receive queue, or NULL if that is empty.
+ *
+ * Context: The caller holds the socket's spinlock.
+ */
+static __always_inline enum ukl_miss check_read(struct sock *sk, const struct sk_buff *skb,
+						size_t room, int flags)
+{
+	const struct tcp_sock *tp = tcp_sk(sk);
+
+	if (sock_owned_by_user_nocheck(sk))
+		return UKL_MISS_BUSY;
+	if (sk->sk_state != TCP_ESTABLISHED || tp->urg_data)
+		return UKL_MISS_STATE;
+	if (tp->repair || tp->recvmsg_inq || sk->sk_rcvlowat > 1 || sk->sk_peek_off >= 0)
+		return UKL_MISS_OPTION;
+
+	if (!skb) {
+		if (sk->sk_err || sk->sk_shutdown || sock_flag(sk, SOCK_DONE))
+			return UKL_MISS_STATE;
+		return flags & MSG_DONTWAIT && !sk_can_busy_loop(sk) ? UKL_NO_MISS : UKL_MISS_WAITING;
+	}
+	if (skb_queue_len(&sk->sk_receive_queue) > 1)
+		return UKL_MISS_SEGMENTS;
+	if (!is_length_within(skb->len, min_t(size_t, room, UKL_MAX_COPY)) ||
+	    TCP_SKB_CB(skb)->seq != tp->copied_seq)
+		return UKL_MISS_SIZE;
+	if (TCP_SKB_CB(skb)->tcp_flags & (TCPHDR_SYN | TCPHDR_FIN) || !skb_frags_readable(skb))
+		return UKL_MISS_STATE;
+	return TCP_SKB_CB(skb)->has_rxtstamp ? UKL_MISS_OPTION : UKL_NO_MISS;
+}
+
+/*
+ * Copies all of @skb to the application's @to, and returns whether that worked.
+ * If not, @to is where it was.
+ *
+ * Context: Any process context. Never waits for a page fault.
+ */
+static __always_inline bool copy_request(const struct sk_buff *skb, struct iov_iter *to)
+{
+	void __user *buffer = to->ubuf + to->iov_offset;
+	bool is_copied;
+
+	pagefault_disable();
+	if (iter_is_ubuf(to) && !skb_is_nonlinear(skb) && access_ok(buffer, skb->len)) {
+		is_copied = !__copy_to_user_inatomic(buffer, skb->data, skb->len);
+		if (is_copied) {
+			to->iov_offset += skb->len;
+			to->count -= skb->len;
+		}
+	} else {
+		is_copied = !skb_copy_datagram_iter(skb, 0, to, skb->len);
+	}
+	pagefault_enable();
+	return is_copied;
+}
+
+/*
+ * Takes @skb, which has been read, out of the socket. It is kept as a spare if
+ * it is of that kind.
+ *
+ * Context: The caller holds the socket's spinlock, with softirqs off.
+ */
+static __always_inline void retire_request(struct sock *sk, struct sk_buff *skb)
+{
+	__skb_unlink(skb, &sk->sk_receive_queue);
+	if (skb->destructor != sock_rfree || !is_spare_packet(skb)) {
+		napi_consume_skb(skb, 1);
+		return;
+	}
+	sock_rfree(skb);
+	skb->destructor = NULL;
+	skb->sk = NULL;
+	keep_spare(UKL_SPARE_PACKET, skb);
+}
+
+/*
+ * Does the work of __ukl_read(). It stores the result in @result, or says why
+ * the read needs Linux's loop.
+ *
+ * Context: Process context. It never sleeps, even for a page fault, so in place
+ * of lock_sock() it takes only the socket's spinlock, with softirqs off.
+ */
+static __always_inline enum ukl_miss read_request(struct sock *sk, struct msghdr *msg, size_t size,
+						  int flags, int *result)
+{
+	struct tcp_sock *tp = tcp_sk(sk);
+	enum ukl_miss reason;
+	struct sk_buff *skb;
+
+	if (flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL | MSG_CMSG_CLOEXEC) || !size ||
+	    !user_backed_iter(&msg->msg_iter))
+		return UKL_MISS_FLAGS;
+	if (msg->msg_get_inq)
+		return UKL_MISS_CONTROL;
+	if (!(flags & MSG_DONTWAIT) && skb_queue_empty_lockless(&sk->sk_receive_queue))
+		return UKL_MISS_WAITING;
+
+	guard(spinlock_bh)(&sk->sk_lock.slock);
+	skb = skb_peek(&sk->sk_receive_queue);
+	reason = check_read(sk, skb, size, flags);
+	if (reason)
+		return reason;
+
+	*result = -EAGAIN;
+	if (skb) {
+		if (!copy_request(skb, &msg->msg_iter))
+			return UKL_MISS_MEMORY;
+		*result = skb->len;
+		WRITE_ONCE(tp->copied_seq, tp->copied_seq + skb->len);
+		tcp_rcv_space_adjust(sk);
+		retire_request(sk, skb);
+	}
+	__tcp_cleanup_rbuf(sk, *result);
+	return UKL_NO_MISS;
+}
+
+/*
+ * Reads the socket's only segment into @msg, and returns its length, or -EAGAIN
+ * if there is none and the call may not wait. Returns 0, having taken nothing, if
+ * the rest of tcp_recvmsg() must do the work.
+ *
+ * Context: Process context, from tcp_recvmsg(). Does not sleep.
+ */
+int __ukl_read(struct sock *sk, struct msghdr *msg, size_t size, int flags)
+{
+	enum ukl_miss reason = UKL_MISS_WATCHED;
+	int result = 0;
+
+	if (UKL_REVIEWED_FAST_READ)
+		reason = read_request(sk, msg, size, flags, &result);
+	note_read(READ_ONCE(tcp_sk(sk)->tcp_clock_cache));
+	if (unlikely(reason)) {
+		__ukl_miss_call(reason);
+		return 0;
+	}
+	__ukl_count(fast_reads);
+	return result;
+}

@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What the fast paths can do with virtio-net directly. Use it only if UKL_RINGS is true. */
+#ifndef _X86_UKL_VIRTIO_H
+#define _X86_UKL_VIRTIO_H
+
+#include <linux/netdevice.h>
+#include <linux/virtio_ring.h>
+
+#include "../stack.h"
+
+/* ring.c */
+bool __ukl_ring_add(struct virtqueue *queue, phys_addr_t address, u32 len, u16 flags, void *token,
+		    void *context);
+bool __ukl_ring_mute(struct virtqueue *queue);
+bool __ukl_ring_is_muted(const struct virtqueue *queue);
+bool __ukl_ring_has_used(const struct virtqueue *queue);
+bool __ukl_ring_is_empty(const struct virtqueue *queue);
+bool __ukl_ring_is_unwatched(const struct virtqueue *queue);
+
+/* transmit.c */
+bool __ukl_virtio_transmit(struct sk_buff *skb);
+void __ukl_virtio_watch_socket(const struct sock *sk);
+
+/* receive.c */
+struct napi_struct *__ukl_virtio_suspend(void);
+bool __ukl_virtio_poll(struct napi_struct *napi);
+void __ukl_virtio_resume(struct napi_struct *napi);
+
+/* batch.c */
+void __ukl_end_batch(void);
+
+#endif /* _X86_UKL_VIRTIO_H */
