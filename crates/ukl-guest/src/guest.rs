@@ -137,8 +137,9 @@ impl Guest {
     fn devices(&self) -> Vec<Device<'_>> {
         let mut devices = vec![Device::UserNetwork { mac: user_network::MAC }];
         devices.extend(self.tap.as_ref().map(Tap::device));
-        if let Some(Cable { socket, card, mac }) = &self.plan.experiment.cable {
-            devices.push(Device::Cable { socket: socket.as_fd(), card: *card, mac });
+        if let Some(Cable { socket, card, mac, tap_library }) = &self.plan.experiment.cable {
+            let tap_library = tap_library.as_deref();
+            devices.push(Device::Cable { socket: socket.as_fd(), card: *card, mac, tap_library });
         }
         for (serial, volume) in self.volumes.iter().enumerate() {
             devices.push(Device::Disk { image: volume.as_fd(), serial });

@@ -96,6 +96,9 @@ pub enum Device<'a> {
         card: Card,
         /// Its hardware address.
         mac: &'a str,
+        /// A shared library that makes the monitor take the socket for a tap device. The card then
+        /// has offloads, and each frame begins with virtio-net's header.
+        tap_library: Option<&'a Path>,
     },
     /// A disk.
     Disk {

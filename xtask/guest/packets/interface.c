@@ -5,7 +5,6 @@
 #include <linux/sockios.h>
 #include <net/ethernet.h>
 #include <net/if.h>
-#include <net/route.h>
 #include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -41,22 +40,6 @@ static long carrier_changes;
 /* How many frames had left when the last marker had. */
 static long marked_frames;
 
-struct sockaddr_in socket_address(long address, long port)
-{
-	return (struct sockaddr_in){
-		.sin_family = AF_INET,
-		.sin_addr.s_addr = htonl(address),
-		.sin_port = htons(port),
-	};
-}
-
-static void set_address(struct sockaddr *field, long address)
-{
-	struct sockaddr_in value = socket_address(address, 0);
-
-	memcpy(field, &value, sizeof(value));
-}
-
 static int open_attribute(const char *name)
 {
 	char path[128];
@@ -88,25 +71,6 @@ static void find_interface(const char *mac)
 	}
 }
 
-/* Writes a file whose path has the interface's name in it. */
-static void configure(const char *path_format, long value)
-{
-	char path[128];
-	int file;
-
-	snprintf(path, sizeof(path), path_format, interface.ifr_name);
-	file = MUST(open(path, O_WRONLY));
-	MUST(dprintf(file, "%ld", value));
-	close(file);
-}
-
-/* IPv6 sends packets of its own at random times, and a neighbour goes stale at one. */
-static void remove_chance(void)
-{
-	configure("/proc/sys/net/ipv6/conf/all/disable_ipv6", 1);
-	configure("/proc/sys/net/ipv4/neigh/%s/base_reachable_time_ms", 24 * 60 * 60 * 1000);
-}
-
 static void open_packet_sockets(void)
 {
 	const int plenty = 1 << 24;
@@ -128,11 +92,10 @@ static void await_link(void)
 	close(carrier_file);
 }
 
-/* The address's class gives the netmask. */
-void raise_interface(const char *mac, const char *address)
+void raise_interface(const char *mac)
 {
 	find_interface(mac);
-	remove_chance();
+	remove_chance(interface.ifr_name);
 	interface_index = if_nametoindex(interface.ifr_name);
 	received_file = open_attribute("statistics/rx_packets");
 	sent_file = open_attribute("statistics/tx_packets");
@@ -140,12 +103,11 @@ void raise_interface(const char *mac, const char *address)
 	control_socket = MUST(socket(AF_INET, SOCK_DGRAM, 0));
 	open_packet_sockets();
 
-	set_address(&interface.ifr_addr, inet_network(address));
-	MUST(ioctl(control_socket, SIOCSIFADDR, &interface));
 	/* The device must drop no frame, since the host counts on each being received. */
 	interface.ifr_flags = IFF_UP | IFF_BROADCAST | IFF_PROMISC;
 	MUST(ioctl(control_socket, SIOCSIFFLAGS, &interface));
 	await_link();
+	add_addresses(interface.ifr_name);
 	changes_file = open_attribute("carrier_changes");
 	carrier_changes = read_number(changes_file);
 }
@@ -164,7 +126,7 @@ static void broadcast(int fd, int type, const void *content, size_t size)
 }
 
 /* Lets another task run, and another CPU: emulated ones take turns, and `pause` ends a turn. */
-static void give_way(void)
+void give_way(void)
 {
 	sched_yield();
 	__builtin_ia32_pause();
@@ -265,14 +227,4 @@ COMMAND(mtu)
 {
 	interface.ifr_mtu = arguments[0];
 	answer(ioctl(control_socket, SIOCSIFMTU, &interface));
-}
-
-/* HOST GATEWAY */
-COMMAND(add_route)
-{
-	struct rtentry route = { .rt_flags = RTF_UP | RTF_HOST | RTF_GATEWAY };
-
-	set_address(&route.rt_dst, arguments[0]);
-	set_address(&route.rt_gateway, arguments[1]);
-	answer(ioctl(control_socket, SIOCADDRT, &route));
 }

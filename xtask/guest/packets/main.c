@@ -34,12 +34,24 @@ static const struct command {
 	ON(LAST_CPU, connect),
 	ON(LAST_CPU, read),
 	ON(LAST_CPU, recv),
+	ON(LAST_CPU, readv),
 	ON(LAST_CPU, recvmsg),
+	ON(LAST_CPU, recvmmsg),
 	ON(LAST_CPU, write),
 	ON(LAST_CPU, send),
+	ON(LAST_CPU, writev),
+	ON(LAST_CPU, sendmsg),
+	ON(LAST_CPU, sendmmsg),
+	ON(LAST_CPU, sendfile),
 	ON(LAST_CPU, poll),
+	ON(LAST_CPU, watch_for),
+	ON(LAST_CPU, prepare),
+	ON(LAST_CPU, serve),
+	ON(LAST_CPU, await_readable),
 	ON(LAST_CPU, setsockopt),
 	ON(LAST_CPU, getsockopt),
+	ON(LAST_CPU, add_extension),
+	ON(LAST_CPU, packet_options),
 	ON(LAST_CPU, shutdown),
 	ON(LAST_CPU, close),
 	ON(LAST_CPU, abort),
@@ -96,7 +108,9 @@ int main(int argc, char **argv)
 
 	if (argc != 4)
 		error(EXIT_FAILURE, 0, "usage: packets MAC ADDRESS PORT");
-	raise_interface(argv[1], argv[2]);
+	choose_address(argv[2]);
+	raise_interface(argv[1]);
+	open_epoll();
 	start_listening(atoi(argv[3]));
 	stop_clock();
 	while (fgets(line, sizeof(line), stdin))

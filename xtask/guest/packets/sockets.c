@@ -1,13 +1,12 @@
 /* The application's socket calls. None blocks. The first argument of most is a descriptor. */
 #include <errno.h>
 #include <linux/tcp.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/epoll.h>
 #include <sys/resource.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <time.h>
 #include <ukl-shortcuts.h>
@@ -15,12 +14,11 @@
 
 #include "puppet.h"
 
-#define MAX_EVENTS 64
-#define MAX_SOCKETS 4096
+/* Where a file is left when sendfile has an offset of its own. */
+#define UNUSED_POSITION 7
 
 static unsigned char buffer[1 << 18];
 static int listener;
-static int epoll;
 
 static void set_option(int fd, int level, int name, int value)
 {
@@ -29,23 +27,15 @@ static void set_option(int fd, int level, int name, int value)
 
 void start_listening(int port)
 {
-	struct sockaddr_in address = socket_address(INADDR_ANY, port);
+	union socket_address address = any_address(port);
 
 	signal(SIGPIPE, SIG_IGN);
 	MUST(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ MAX_SOCKETS, MAX_SOCKETS }));
 	/* A page fault would turn a fast path away. */
 	memset(buffer, 1, sizeof(buffer));
-	epoll = MUST(epoll_create1(0));
-	listener = MUST(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0));
-	MUST(bind(listener, (void *)&address, sizeof(address)));
+	listener = MUST(socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK, 0));
+	MUST(bind(listener, &address.any, sizeof(address)));
 	MUST(listen(listener, SOMAXCONN));
-}
-
-static void watch(int fd)
-{
-	struct epoll_event event = { .events = EPOLLIN | EPOLLPRI | EPOLLRDHUP, .data.fd = fd };
-
-	MUST(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event));
 }
 
 COMMAND(accept)
@@ -57,19 +47,19 @@ COMMAND(accept)
 	answer(fd);
 }
 
-/* ADDRESS PORT SEQUENCE: begins to connect from the same port, with that first sequence number. */
+/* HOST PORT SEQUENCE: begins to connect from the same port, with that first sequence number. */
 COMMAND(connect)
 {
-	struct sockaddr_in local = socket_address(INADDR_ANY, arguments[1]);
-	struct sockaddr_in remote = socket_address(arguments[0], arguments[1]);
-	int fd = MUST(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0));
+	union socket_address local = any_address(arguments[1]);
+	union socket_address remote = host_address(arguments[0], arguments[1]);
+	int fd = MUST(socket(local.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK, 0));
 
 	set_option(fd, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_ON);
 	set_option(fd, IPPROTO_TCP, TCP_REPAIR_QUEUE, TCP_SEND_QUEUE);
 	set_option(fd, IPPROTO_TCP, TCP_QUEUE_SEQ, arguments[2]);
 	set_option(fd, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_OFF_NO_WP);
-	MUST(bind(fd, (void *)&local, sizeof(local)));
-	if (connect(fd, (void *)&remote, sizeof(remote)) && errno != EINPROGRESS)
+	MUST(bind(fd, &local.any, sizeof(local)));
+	if (connect(fd, &remote.any, sizeof(remote)) && errno != EINPROGRESS)
 		MUST(-1);
 	watch(fd);
 	answer(fd);
@@ -78,14 +68,9 @@ COMMAND(connect)
 /* Answers with the count, and then with the bytes in hexadecimal. */
 static void answer_received(long count)
 {
-	static const char digits[] = "0123456789abcdef";
-
 	answer(count);
 	putchar(' ');
-	for (long i = 0; i < count; i++) {
-		putchar_unlocked(digits[buffer[i] >> 4]);
-		putchar_unlocked(digits[buffer[i] & 15]);
-	}
+	print_bytes(buffer, count);
 }
 
 /* FD LENGTH */
@@ -106,9 +91,12 @@ static void print_control_message(struct cmsghdr *header)
 	struct timespec now;
 	long stamp[2];
 
-	printf(" cmsg=%d/%d/%zu", header->cmsg_level, header->cmsg_type, header->cmsg_len);
-	if (header->cmsg_level != SOL_SOCKET)
+	printf(" cmsg=%d/%d/", header->cmsg_level, header->cmsg_type);
+	if (header->cmsg_level != SOL_SOCKET) {
+		print_bytes(CMSG_DATA(header), header->cmsg_len - CMSG_LEN(0));
 		return;
+	}
+	printf("%zu", header->cmsg_len);
 	clock_gettime(CLOCK_REALTIME, &now);
 	memcpy(stamp, CMSG_DATA(header), sizeof(stamp));
 	if (header->cmsg_type != SO_TIMESTAMP)
@@ -116,62 +104,41 @@ static void print_control_message(struct cmsghdr *header)
 	printf(" age_us=%ld", (now.tv_sec - stamp[0]) * 1000000 + now.tv_nsec / 1000 - stamp[1]);
 }
 
-/* FD LENGTH FLAGS: the message's flags and control data follow the bytes. */
-COMMAND(recvmsg)
+void print_control_messages(struct msghdr *message)
 {
-	struct cmsghdr control[32];
-	struct iovec vector = { buffer, arguments[1] };
-	struct msghdr message = {
-		.msg_iov = &vector,
-		.msg_iovlen = 1,
-		.msg_control = control,
-		.msg_controllen = sizeof(control),
-	};
-	long count = recvmsg(arguments[0], &message, arguments[2]);
-
-	answer_received(count);
-	if (count < 0)
-		return;
-	printf(" flags=%#x", message.msg_flags);
-	for (struct cmsghdr *header = CMSG_FIRSTHDR(&message); header;
-	     header = CMSG_NXTHDR(&message, header))
+	for (struct cmsghdr *header = CMSG_FIRSTHDR(message); header;
+	     header = CMSG_NXTHDR(message, header))
 		print_control_message(header);
-}
-
-/* Each byte of a stream follows from its offset. The host's stream.rs has the same rule. */
-static void fill_buffer(uint32_t offset, long length)
-{
-	for (uint32_t i = 0; i < length; i++)
-		buffer[i] = (offset + i) * 2654435761u >> 24;
 }
 
 /* FD OFFSET LENGTH */
 COMMAND(write)
 {
-	fill_buffer(arguments[1], arguments[2]);
+	fill_from_stream(buffer, arguments[1], arguments[2]);
 	answer(write(arguments[0], buffer, arguments[2]));
 }
 
 /* FD OFFSET LENGTH FLAGS */
 COMMAND(send)
 {
-	fill_buffer(arguments[1], arguments[2]);
+	fill_from_stream(buffer, arguments[1], arguments[2]);
 	answer(send(arguments[0], buffer, arguments[2], arguments[3]));
 }
 
-/* FD: what epoll and poll say of it. */
-COMMAND(poll)
+/*
+ * FD OFFSET SIZE START LENGTH HAS_POINTER: sends from a file of SIZE bytes, whose byte at START is
+ * the stream's at OFFSET. START goes in sendfile's pointer, or else in the file's position.
+ */
+COMMAND(sendfile)
 {
-	struct pollfd polled = { arguments[0], POLLIN | POLLPRI | POLLOUT | POLLRDHUP, 0 };
-	struct epoll_event events[MAX_EVENTS];
-	int count = MUST(epoll_wait(epoll, events, MAX_EVENTS, 0));
-	unsigned int ready = 0;
+	off_t start = arguments[3];
+	off_t *pointer = arguments[5] ? &start : NULL;
+	int file = open_stream_file(arguments[1] - start, arguments[2]);
 
-	for (int i = 0; i < count; i++)
-		if (events[i].data.fd == polled.fd)
-			ready = events[i].events;
-	MUST(poll(&polled, 1, 0));
-	printf("epoll=%u poll=%u", ready, polled.revents);
+	MUST(lseek(file, pointer ? UNUSED_POSITION : start, SEEK_SET));
+	answer(sendfile(arguments[0], file, pointer, arguments[4]));
+	printf(" offset=%ld position=%ld", start, MUST(lseek(file, 0, SEEK_CUR)));
+	close(file);
 }
 
 /* FD LEVEL NAME VALUE */
@@ -189,6 +156,26 @@ COMMAND(getsockopt)
 	int value;
 
 	answer(getsockopt(arguments[0], arguments[1], arguments[2], &value, &size) ?: value);
+}
+
+/* FD NAME: sets that IPv6 option to an extension header which holds only padding. */
+COMMAND(add_extension)
+{
+	const unsigned char header[8] = { 0 };
+
+	answer(setsockopt(arguments[0], IPPROTO_IPV6, arguments[1], header, sizeof(header)));
+}
+
+/* FD: the control messages that tell of the IPv6 headers of its last segments. */
+COMMAND(packet_options)
+{
+	struct cmsghdr control[32];
+	struct msghdr message = { .msg_control = control };
+	socklen_t size = sizeof(control);
+
+	answer(MUST(getsockopt(arguments[0], IPPROTO_IPV6, IPV6_2292PKTOPTIONS, control, &size)));
+	message.msg_controllen = size;
+	print_control_messages(&message);
 }
 
 /* FD HOW */

@@ -135,26 +135,33 @@ static void print_table(const char *path)
 	fclose(file);
 }
 
+/* Each line of the file, if there is one, has a name and a value. */
+static void print_list(const char *path)
+{
+	FILE *file = fopen(path, "r");
+	char value[32];
+	char name[64];
+
+	if (!file)
+		return;
+	while (fscanf(file, "%63s %31s", name, value) == 2)
+		if (atol(value) > 0)
+			printf("%s=%s ", name, value);
+	fclose(file);
+}
+
 /* Those that are above 0. */
 COMMAND(network_counters)
 {
 	print_table("/proc/net/snmp");
 	print_table("/proc/net/netstat");
+	print_list("/proc/net/snmp6");
 }
 
 /* Those that are above 0. Linux has none. */
 COMMAND(ukl_counters)
 {
-	FILE *file = fopen("/proc/ukl", "r");
-	char value[32];
-	char name[32];
-
-	if (!file)
-		return;
-	while (fscanf(file, "%31s %31s", name, value) == 2)
-		if (atol(value) > 0)
-			printf("%s=%s ", name, value);
-	fclose(file);
+	print_list("/proc/ukl");
 }
 
 /* The free bytes, with those on each CPU's own lists, which /proc/meminfo leaves out. */

@@ -156,11 +156,16 @@ pub struct Cable {
     pub card: Card,
     /// The interface's hardware address.
     pub mac: String,
+    /// The library that gives the interface offloads, if it has them.
+    pub tap_library: Option<PathBuf>,
 }
 
 impl PartialEq for Cable {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.socket, &other.socket) && self.card == other.card && self.mac == other.mac
+        Arc::ptr_eq(&self.socket, &other.socket)
+            && self.card == other.card
+            && self.mac == other.mac
+            && self.tap_library == other.tap_library
     }
 }
 

@@ -154,9 +154,15 @@ impl Options {
                 self.add("-netdev", &format!("tap,id=tap,fd={fd}"));
                 self.add_virtio("net", &format!("netdev=tap,mac={mac}"));
             }
-            Device::Cable { socket, card, mac } => {
+            Device::Cable { socket, card, mac, tap_library } => {
                 let fd = self.inherit(socket)?;
-                self.add("-netdev", &format!("socket,id=cable,fd={fd}"));
+                let mut back_end = "socket";
+                if let Some(library) = tap_library {
+                    let library = self.inherit_file(library)?;
+                    self.command.env("LD_PRELOAD", library);
+                    back_end = "tap";
+                }
+                self.add("-netdev", &format!("{back_end},id=cable,fd={fd}"));
                 let properties = format!("id={CABLE_ID},netdev=cable,mac={mac}");
                 match card {
                     Card::Virtio => self.add_virtio("net", &properties),

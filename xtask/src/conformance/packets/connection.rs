@@ -9,14 +9,12 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 use smoltcp::wire::TcpOption;
 
-use super::frames::{Damage, Packet, Tcp, encode_options};
+use super::frames::{Damage, IpFields, Mark, Offload, Packet, Tcp, encode_options};
+use super::network::Family;
 use super::stream;
 
 /// The offset of a SYN.
 const BEFORE_STREAM: u32 = u32::MAX;
-
-/// The data in a packet of 1,500 bytes with timestamps.
-pub const FULL_SEGMENT: u32 = 1448;
 
 /// What the peer's SYN says.
 #[derive(Clone, Copy, Debug)]
@@ -49,13 +47,16 @@ pub struct Segment {
     pub window: u32,
     pub sacks: Vec<Range<u32>>,
     pub urgent: u16,
+    pub ip: IpFields,
+    pub offload: Offload,
     pub damage: Damage,
 }
 
 pub struct Connection {
+    family: Family,
     pub offer: Offer,
     pub peer_port: u16,
-    guest_port: u16,
+    pub guest_port: u16,
     /// The application's descriptor, while it has one.
     pub fd: Option<u32>,
 
@@ -63,6 +64,10 @@ pub struct Connection {
     pub window: u32,
     /// What they acknowledge from now on.
     pub ack: u32,
+    /// Their IP headers from now on.
+    pub ip: IpFields,
+    /// What the card says of them from now on.
+    pub offload: Offload,
     /// The end of the peer's data so far.
     pub sent: u32,
     /// How much of that the guest has acknowledged.
@@ -86,19 +91,24 @@ pub struct Connection {
     pub first_sequence: u32,
     first_timestamp: Option<u32>,
     first_id: Option<u16>,
+    /// Its flow labels so far, which are random too.
+    labels: Vec<u32>,
     last_timestamp: u32,
     pub has_seen_fin: bool,
 }
 
 impl Connection {
-    pub fn new(offer: Offer, peer_port: u16, guest_port: u16) -> Self {
+    pub fn new(family: Family, offer: Offer, peer_port: u16, guest_port: u16) -> Self {
         Self {
+            family,
             offer,
             peer_port,
             guest_port,
             fd: None,
             window: 60_000,
             ack: 0,
+            ip: IpFields::default(),
+            offload: Offload::None,
             sent: 0,
             delivered: 0,
             read: 0,
@@ -111,6 +121,7 @@ impl Connection {
             first_sequence: 0,
             first_timestamp: None,
             first_id: None,
+            labels: Vec::new(),
             last_timestamp: 0,
             has_seen_fin: false,
         }
@@ -123,8 +134,8 @@ impl Connection {
 
     /// A segment with no data, which acknowledges nothing new.
     pub fn empty(&self) -> Segment {
-        let Self { sent, ack, window, .. } = *self;
-        Segment { flags: ".", offset: sent, ack, window, ..Segment::default() }
+        let Self { sent, ack, window, ip, offload, .. } = *self;
+        Segment { flags: ".", offset: sent, ack, window, ip, offload, ..Segment::default() }
     }
 
     /// A segment with no data, which acknowledges all that has come. Its SACK blocks report a
@@ -138,7 +149,7 @@ impl Connection {
 
     /// As much as one segment holds of the data that the guest has not acknowledged.
     pub fn resend(&mut self) -> Segment {
-        let length = self.sent.saturating_sub(self.delivered).min(FULL_SEGMENT);
+        let length = self.sent.saturating_sub(self.delivered).min(self.family.full_segment());
         Segment { flags: "P.", offset: self.delivered, length, ..self.empty() }
     }
 
@@ -159,6 +170,12 @@ impl Connection {
         let segment = Segment { flags: "P.", length, ..self.empty() };
         self.sent += length;
         segment
+    }
+
+    /// As [`Self::data`], but it acknowledges all that has come.
+    pub fn request(&mut self, length: u32) -> Segment {
+        self.ack = self.received;
+        self.data(length)
     }
 
     /// `segment` as it goes on the wire, when the peer's clock says `timestamp`.
@@ -223,7 +240,10 @@ impl Connection {
         }
         write!(text, " window={} urgent={}", tcp.window, tcp.urgent)?;
         text += &self.describe_options(&tcp.options)?;
-        write!(text, " id={}", self.describe_id(packet.id, &tcp.flags))?;
+        match packet.mark {
+            Mark::Id(id) => write!(text, " id={}", self.describe_id(id, &tcp.flags))?,
+            Mark::FlowLabel(label) => write!(text, " label={}", self.describe_label(label))?,
+        }
         self.has_seen_fin |= tcp.flags.contains('F');
         if is_lost {
             text += " lost";
@@ -286,6 +306,18 @@ impl Connection {
         }
         id.wrapping_sub(*self.first_id.get_or_insert(id)).to_string()
     }
+
+    /// A connection's first label is 1, the next that differs is 2, and so on.
+    fn describe_label(&mut self, label: u32) -> String {
+        if label == 0 {
+            return "none".to_owned();
+        }
+        if !self.labels.contains(&label) {
+            self.labels.push(label);
+        }
+        let earlier = self.labels.iter().take_while(|&&other| other != label).count();
+        (earlier + 1).to_string()
+    }
 }
 
 #[cfg(test)]
@@ -294,7 +326,7 @@ mod tests {
 
     #[test]
     fn an_acknowledgement_reports_gaps_and_duplicates() {
-        let mut peer = Connection::new(Offer::USUAL, 1, 2);
+        let mut peer = Connection::new(Family::Ipv4, Offer::USUAL, 1, 2);
         for range in [0..10, 20..30, 50..60, 30..40, 5..10] {
             peer.note_arrival(range);
         }

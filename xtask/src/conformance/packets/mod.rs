@@ -1,8 +1,10 @@
 //! The differential packet test. A scripted peer speaks Ethernet to the guest, and all that it and
 //! the application see must be the same in ring 0 as on Linux. docs/packets.md has the method.
 
+mod cable;
 mod connection;
 mod frames;
+mod network;
 mod rig;
 mod scene;
 mod schedule;
@@ -20,12 +22,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use ukl_build::Contents;
 use ukl_bundle::Bundle;
-use ukl_guest::Cable;
 use ukl_host::files;
 use ukl_manifest::Mode;
 use ukl_vm::{Accel, Clock};
 
-use self::frames::{GUEST_ADDRESS, GUEST_MAC};
+use self::cable::Cable;
+use self::network::GUEST_MAC;
 use self::rig::Rig;
 use self::scene::Scene;
 use self::scripts::Script;
@@ -85,7 +87,7 @@ impl Harness<'_> {
         if variant == Variant::OneCpu {
             scripts.push(scripts::memory());
         }
-        scripts.extend(scripts::for_card(variant.card()));
+        scripts.extend(scripts::for_variant(variant));
         let seeds = if self.sample { SAMPLE_SEEDS } else { FULL_SEEDS };
         scripts.extend(seeds.map(|seed| schedule::script(seed, variant.card())));
         scripts
@@ -146,22 +148,30 @@ impl Harness<'_> {
 
     /// Boots `bundle`, and returns the trace of each script.
     fn play(&self, bundle: &Bundle, variant: Variant, scripts: &[Script]) -> Result<Vec<Trace>> {
-        let (cable, far_end) = UnixStream::pair()?;
+        let (near_end, far_end) = UnixStream::pair()?;
         let far_end = Arc::new(far_end);
         let mac = GUEST_MAC.0.map(|byte| format!("{byte:02x}")).join(":");
-        let args = [&mac[..], &GUEST_ADDRESS.to_string(), &GUEST_PORT.to_string()];
+        let address = variant.family().socket_address().to_string();
+        let args = [&mac[..], &address, &GUEST_PORT.to_string()];
         let mut trial = self.trial(bundle, variant.setting(bundle.mode), &args, BOOT_SECONDS)?;
         trial.flags.accel = Accel::Tcg;
         trial.flags.experiment.clock = Clock::Ticks;
-        trial.flags.experiment.cable =
-            Some(Cable { socket: Arc::clone(&far_end), card: variant.card(), mac });
+        let build_tap_library = || self.compile("packets/tap_library.c", &["-shared", "-fPIC"]);
+        trial.flags.experiment.cable = Some(ukl_guest::Cable {
+            socket: Arc::clone(&far_end),
+            card: variant.card(),
+            mac,
+            tap_library: variant.has_offloads().then(build_tap_library).transpose()?,
+        });
 
         let has_fast_paths = bundle.mode == Mode::Shortcut;
         trial.converse(|puppet, boot| {
-            let mut rig = Rig::new(boot, puppet, cable, &far_end)?;
+            let cable = Cable::new(near_end, &far_end, variant.has_offloads());
+            let mut rig = Rig::new(boot, puppet, cable)?;
             let mut traces = Vec::new();
             for (number, script) in (0..).zip(scripts) {
-                let trace = Scene::play(&mut rig, number, has_fast_paths, &script.play);
+                let trace =
+                    Scene::play(&mut rig, variant.family(), number, has_fast_paths, &script.play);
                 traces.push(trace.with_context(|| format!("in {}", script.name))?);
             }
             Ok(traces)

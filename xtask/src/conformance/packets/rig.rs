@@ -3,20 +3,18 @@
 //! Both move in steps. A step ends when the guest has done all that it can without another frame,
 //! command or tick, so nothing that follows depends on how fast the host is.
 
-use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ukl_guest::Handle;
 
-use super::frames::{self, Frame};
+use super::cable::Cable;
+use super::frames::{self, Frame, RawFrame};
 
 /// A guest that says nothing for this long never will.
 const PATIENCE: Duration = Duration::from_secs(120);
-
-/// A socket may pass a longer write on in pieces.
-const MAX_BURST_BYTES: usize = 32 << 10;
 
 /// Whether frames from the guest get through.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,6 +24,15 @@ pub enum Link {
     Stalled,
     /// There is no carrier.
     Down,
+}
+
+/// When a step's frames come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Arrival {
+    /// The kernel has dealt with them before the first command.
+    BeforeCommands,
+    /// They are sent once the first command has answered. The second must wait for them.
+    AfterFirstCommand,
 }
 
 /// A frame from the guest, and the tick in which it left.
@@ -44,9 +51,7 @@ pub struct Step {
 pub struct Rig<'a> {
     boot: &'a Handle,
     puppet: BufReader<UnixStream>,
-    cable: BufReader<UnixStream>,
-    /// The device's end of the cable.
-    far_end: &'a UnixStream,
+    cable: Cable<'a>,
     link: Link,
     frames_sent: usize,
     /// Frames that no marker has followed yet.
@@ -56,21 +61,15 @@ pub struct Rig<'a> {
 }
 
 impl<'a> Rig<'a> {
-    pub fn new(
-        boot: &'a Handle,
-        puppet: UnixStream,
-        cable: UnixStream,
-        far_end: &'a UnixStream,
-    ) -> Result<Self> {
-        for socket in [&puppet, &cable] {
+    pub fn new(boot: &'a Handle, puppet: UnixStream, cable: Cable<'a>) -> Result<Self> {
+        for socket in [&puppet, cable.near_end()] {
             socket.set_read_timeout(Some(PATIENCE))?;
             socket.set_write_timeout(Some(PATIENCE))?;
         }
         Ok(Self {
             boot,
             puppet: BufReader::new(puppet),
-            cable: BufReader::new(cable),
-            far_end,
+            cable,
             link: Link::Up,
             frames_sent: 0,
             untimed: Vec::new(),
@@ -82,6 +81,10 @@ impl<'a> Rig<'a> {
         self.link
     }
 
+    pub fn cable(&self) -> &Cable<'a> {
+        &self.cable
+    }
+
     /// Takes effect at once. What a stalled device has held comes with the next step.
     pub fn set_link(&mut self, link: Link) -> Result<()> {
         let has_carrier = link != Link::Down;
@@ -90,7 +93,7 @@ impl<'a> Rig<'a> {
             self.ask("await_carrier")?;
         }
         if link == Link::Stalled {
-            self.fill_cable()?;
+            self.cable.fill()?;
         }
         self.link = link;
         Ok(())
@@ -103,7 +106,18 @@ impl<'a> Rig<'a> {
     /// until the commands are over, unless one of them waits for it.
     pub fn step(
         &mut self,
-        frames: &[Vec<u8>],
+        frames: &[RawFrame],
+        commands: &[String],
+        queries: &[String],
+    ) -> Result<Step> {
+        self.step_with(Arrival::BeforeCommands, frames, commands, queries)
+    }
+
+    /// As [`Self::step`], for frames that may come later.
+    pub fn step_with(
+        &mut self,
+        arrival: Arrival,
+        frames: &[RawFrame],
         commands: &[String],
         queries: &[String],
     ) -> Result<Step> {
@@ -111,22 +125,25 @@ impl<'a> Rig<'a> {
             let is_up = rig.link == Link::Up;
             let holds_frames = is_up && !commands.iter().any(|command| awaits_device(command));
             if holds_frames {
-                rig.fill_cable()?;
+                rig.cable.fill()?;
             }
-            rig.send_burst(frames)?;
 
-            let await_frames = format!("await_frames {}", rig.frames_sent);
-            let work = [&[await_frames], commands, &["await_workers".to_owned()]].concat();
+            let work = [commands, &["await_workers".to_owned()]].concat();
             let flush = Vec::from_iter(is_up.then(|| "flush".to_owned()));
-            rig.tell(&work)?;
-            rig.tell(&[&flush, queries].concat())?;
+            let ending = [&flush, queries].concat();
+            let mut answers = rig.begin(arrival, frames, &work, &ending)?;
 
             // Reading the cable lets the device go on.
             let mut frames = Vec::new();
             if is_up && !holds_frames {
                 frames = rig.read_until_flushed()?;
             }
-            let mut answers = rig.read_answers(work.len())?[1..][..commands.len()].to_vec();
+            if arrival == Arrival::BeforeCommands {
+                // This is the answer of `await_frames`.
+                rig.read_answers(1)?;
+            }
+            answers.extend(rig.read_answers(work.len() - answers.len())?);
+            answers.truncate(commands.len());
             if holds_frames {
                 frames = rig.read_until_flushed()?;
             }
@@ -149,8 +166,8 @@ impl<'a> Rig<'a> {
     /// Waits for a frame that leaves with no help from a flush. The next step returns it.
     pub fn await_frame(&mut self) -> Result<()> {
         self.guarded(|rig| {
-            let frame = rig.read_frame()?;
-            rig.untimed.push(frames::parse(&frame));
+            let frames = rig.read_frames()?;
+            rig.untimed.extend(frames);
             Ok(())
         })
     }
@@ -162,25 +179,37 @@ impl<'a> Rig<'a> {
         result
     }
 
-    fn send_burst(&mut self, frames: &[Vec<u8>]) -> Result<()> {
-        let burst: Vec<u8> = frames.iter().flat_map(|frame| with_length(frame)).collect();
-        ensure!(burst.len() <= MAX_BURST_BYTES, "a burst is too long to arrive all at once");
-        self.cable.get_mut().write_all(&burst)?;
-        self.frames_sent += frames.len();
-        Ok(())
-    }
-
-    /// Leaves the device no room to write, until we next read.
-    fn fill_cable(&mut self) -> Result<()> {
-        self.far_end.set_nonblocking(true)?;
-        let filler = with_length(&frames::filler());
-        loop {
-            match self.far_end.write(&filler) {
-                Ok(count) => ensure!(count == filler.len(), "the cable took part of a frame"),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
-                Err(error) => return Err(error.into()),
+    /// Sends `frames` and all the commands of a step. Returns the answers that it has waited for.
+    fn begin(
+        &mut self,
+        arrival: Arrival,
+        frames: &[RawFrame],
+        work: &[String],
+        ending: &[String],
+    ) -> Result<Vec<String>> {
+        match arrival {
+            Arrival::BeforeCommands => {
+                self.send_burst(frames)?;
+                let await_frames = format!("await_frames {}", self.frames_sent);
+                self.tell(&[&[await_frames], work].concat())?;
+                self.tell(ending)?;
+                Ok(Vec::new())
+            }
+            Arrival::AfterFirstCommand => {
+                self.tell(&work[..1])?;
+                self.tell(&work[1..])?;
+                self.tell(ending)?;
+                let answers = self.read_answers(1)?;
+                self.send_burst(frames)?;
+                Ok(answers)
             }
         }
+    }
+
+    fn send_burst(&mut self, frames: &[RawFrame]) -> Result<()> {
+        self.cable.send_burst(frames)?;
+        self.frames_sent += frames.len();
+        Ok(())
     }
 
     fn tell(&mut self, commands: &[String]) -> Result<()> {
@@ -203,31 +232,28 @@ impl<'a> Rig<'a> {
     fn read_until_flushed(&mut self) -> Result<Vec<Timed>> {
         let mut timed = Vec::new();
         loop {
-            match frames::parse(&self.read_frame()?) {
-                Ok(Frame::Marker { ticks, is_last }) => {
-                    timed.extend(self.untimed.drain(..).map(|frame| Timed { ticks, frame }));
-                    if is_last {
-                        return Ok(timed);
-                    }
+            for frame in self.read_frames()? {
+                let Ok(Frame::Marker { ticks, is_last }) = frame else {
+                    self.untimed.push(frame);
+                    continue;
+                };
+                timed.extend(self.untimed.drain(..).map(|frame| Timed { ticks, frame }));
+                if is_last {
+                    return Ok(timed);
                 }
-                frame => self.untimed.push(frame),
             }
         }
     }
 
-    fn read_frame(&mut self) -> Result<Vec<u8>> {
-        let mut length = [0; 4];
-        self.cable.read_exact(&mut length).context("the guest sends no frame")?;
-        let mut frame = vec![0; u32::from_be_bytes(length) as usize];
-        self.cable.read_exact(&mut frame)?;
-        Ok(frame)
+    /// What comes of the driver's next frame. A bad one fails its script, and not the rig.
+    fn read_frames(&mut self) -> Result<Vec<Result<Frame>>> {
+        Ok(match frames::transmit(self.cable.read()?) {
+            Ok(frames) => frames.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        })
     }
 }
 
 fn awaits_device(command: &str) -> bool {
     matches!(command.split(' ').next(), Some("tick" | "await_sent"))
-}
-
-fn with_length(frame: &[u8]) -> Vec<u8> {
-    [&(frame.len() as u32).to_be_bytes(), frame].concat()
 }

@@ -1,15 +1,14 @@
 //! One script's time in a guest: its own peer and connections, and the trace of all that happens.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use smoltcp::wire::{ArpOperation, EthernetAddress};
 
 use super::connection::{Connection, Segment};
-use super::frames::{self, Frame, GUEST_ADDRESS, Host, Packet};
-use super::rig::{Link, Rig, Timed};
+use super::frames::{self, Frame, IpFields, Offload, Packet, RawFrame};
+use super::network::{Family, Host};
+use super::rig::{Arrival, Link, Rig, Timed};
 use super::trace::{INFO, Trace};
 
 pub const MILLISECONDS_PER_TICK: u32 = 4;
@@ -27,6 +26,7 @@ type Counters = BTreeMap<String, u64>;
 pub struct Scene<'a, 'b> {
     pub rig: &'a mut Rig<'b>,
     pub trace: Trace,
+    pub family: Family,
     pub peer: Host,
     /// A router, through which the peer can be reached too.
     pub gateway: Host,
@@ -47,7 +47,8 @@ impl<'a, 'b> Scene<'a, 'b> {
     /// which the guest remembers nothing.
     pub fn play(
         rig: &'a mut Rig<'b>,
-        number: u32,
+        family: Family,
+        number: u16,
         has_fast_paths: bool,
         script: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Trace> {
@@ -55,8 +56,9 @@ impl<'a, 'b> Scene<'a, 'b> {
         rig.step(&[], &[], &[])?;
         let mut scene = Self {
             trace: Trace::default(),
-            peer: host(2 * number + 1),
-            gateway: host(2 * number + 2),
+            family,
+            peer: family.host(2 * number + 1),
+            gateway: family.host(2 * number + 2),
             connections: Vec::new(),
             current: 0,
             has_fast_paths,
@@ -86,34 +88,52 @@ impl<'a, 'b> Scene<'a, 'b> {
     }
 
     /// Notes `segment` of connection `index` in the trace, and returns its frame.
-    pub fn frame(&mut self, index: usize, segment: &Segment) -> Vec<u8> {
-        let Segment { flags, offset, length, ack, window, sacks, damage, .. } = segment;
-        self.note(format!(
+    pub fn frame(&mut self, index: usize, segment: &Segment) -> RawFrame {
+        let Segment { flags, offset, length, ack, window, sacks, damage, ip, offload, .. } =
+            segment;
+        let mut text = format!(
             "peer {index} [{flags}] seq={} len={length} ack={ack} window={window} sacks={sacks:?} damage={damage:?}",
             *offset as i32
-        ));
-        let timestamp = FIRST_TIMESTAMP + self.milliseconds_at(self.ticks);
-        frames::tcp(self.peer, &self.connections[index].encode(segment, timestamp), *damage)
+        );
+        if *ip != IpFields::default() {
+            text += &format!(" {ip:?}");
+        }
+        if *offload != Offload::None {
+            text += &format!(" offload={offload:?}");
+        }
+        self.note(text);
+        self.encode(&self.connections[index], segment)
     }
 
-    /// Delivers `frames`, runs `commands`, and answers any ARP request that follows. Traces what
-    /// the guest sends, and then the current connection's `TCP_INFO`. Returns the answers.
-    pub fn step(&mut self, frames: &[Vec<u8>], commands: &[String]) -> Result<Vec<String>> {
+    /// Delivers `frames`, runs `commands`, and tells the guest any hardware address that it asks
+    /// for. Traces what the guest sends, and then the current connection's `TCP_INFO`. Returns the
+    /// answers.
+    pub fn step(&mut self, frames: &[RawFrame], commands: &[String]) -> Result<Vec<String>> {
+        self.step_with(Arrival::BeforeCommands, frames, commands)
+    }
+
+    /// As [`Self::step`], for frames that may come later.
+    pub fn step_with(
+        &mut self,
+        arrival: Arrival,
+        frames: &[RawFrame],
+        commands: &[String],
+    ) -> Result<Vec<String>> {
         self.last_step = self.trace.lines.len();
         let fd = self.connections.get(self.current).and_then(|connection| connection.fd);
         let queries = Vec::from_iter(fd.map(|fd| format!("info {fd}")));
-        let mut step = self.rig.step(frames, commands, &queries)?;
+        let mut step = self.rig.step_with(arrival, frames, commands, &queries)?;
         let mut info = step.answers.split_off(commands.len());
         let answers = step.answers;
         for (command, answer) in commands.iter().zip(&answers) {
             self.note_call(command, answer)?;
         }
 
-        let mut arp_replies = self.receive(step.frames)?;
-        while !arp_replies.is_empty() {
-            let step = self.rig.step(&arp_replies, &[], &queries)?;
+        let mut addresses = self.receive(step.frames)?;
+        while !addresses.is_empty() {
+            let step = self.rig.step(&addresses, &[], &queries)?;
             info = step.answers;
-            arp_replies = self.receive(step.frames)?;
+            addresses = self.receive(step.frames)?;
         }
         self.trace.lines.extend(info.iter().map(|figures| format!("{INFO}{figures}")));
         Ok(answers)
@@ -139,13 +159,22 @@ impl<'a, 'b> Scene<'a, 'b> {
         Ok(())
     }
 
-    /// Runs `action`, and fails if there are fast paths and ukl's counter `name` does not rise.
+    /// Runs `action`. If there are fast paths, ukl's counter `name` must rise.
     pub fn counted(
         &mut self,
         name: &str,
         action: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        self.counted_within(name, 1..u64::MAX, action)
+        self.all_counted(&[name], action)
+    }
+
+    /// As [`Self::counted`], for each of `names`.
+    pub fn all_counted(
+        &mut self,
+        names: &[&str],
+        action: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        self.check_rises(names, 1..u64::MAX, action)
     }
 
     /// As [`Self::counted`], but the rise must be in `expected`.
@@ -155,15 +184,35 @@ impl<'a, 'b> Scene<'a, 'b> {
         expected: Range<u64>,
         action: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
+        self.check_rises(&[name], expected, action)
+    }
+
+    /// A wrong rise fails the script only at its end, so that the whole trace is still compared.
+    fn check_rises(
+        &mut self,
+        names: &[&str],
+        expected: Range<u64>,
+        action: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
         if !self.has_fast_paths {
             return action(self);
         }
         let before = read_counters(self.rig, "ukl_counters")?;
         action(self)?;
-        let after = read_counters(self.rig, "ukl_counters")?;
-        let rise = rises(&before, after).remove(name).unwrap_or(0);
-        ensure!(expected.contains(&rise), "the counter of {name} rose by {rise}");
+        let rises = rises(&before, read_counters(self.rig, "ukl_counters")?);
+        for &name in names {
+            let rise = rises.get(name).copied().unwrap_or(0);
+            if !expected.contains(&rise) {
+                self.trace.note_wrong_rise(name, rise);
+            }
+        }
         Ok(())
+    }
+
+    fn encode(&self, connection: &Connection, segment: &Segment) -> RawFrame {
+        let timestamp = FIRST_TIMESTAMP + self.milliseconds_at(self.ticks);
+        let tcp = connection.encode(segment, timestamp);
+        frames::tcp(self.peer, &tcp, segment.ip, segment.offload, segment.damage)
     }
 
     /// A tick's answer is the time. The bytes that a call has read are checked, and not traced.
@@ -174,7 +223,9 @@ impl<'a, 'b> Scene<'a, 'b> {
                 self.ticks = answer.parse()?;
                 return Ok(());
             }
-            Some("read" | "recv" | "recvmsg") if words.len() > 1 => {
+            // The caller traces its answer.
+            Some("serve") => words.clear(),
+            Some("read" | "recv" | "readv" | "recvmsg" | "recvmmsg") if words.len() > 1 => {
                 words.remove(1);
             }
             _ => {}
@@ -191,17 +242,20 @@ impl<'a, 'b> Scene<'a, 'b> {
         (ticks - self.first_tick) * MILLISECONDS_PER_TICK
     }
 
-    /// Traces the frames that are for this script's hosts. Returns the answers to ARP requests.
-    fn receive(&mut self, frames: Vec<Timed>) -> Result<Vec<Vec<u8>>> {
-        let mut arp_replies = Vec::new();
+    /// Traces the frames that are for this script's hosts. Returns the hosts' answers.
+    fn receive(&mut self, frames: Vec<Timed>) -> Result<Vec<RawFrame>> {
+        let mut addresses = Vec::new();
         for Timed { ticks, frame } in frames {
             match frame? {
-                Frame::ArpRequest(address) => {
+                Frame::WhoHas(address) => {
                     let hosts = [self.peer, self.gateway];
                     if let Some(host) = hosts.into_iter().find(|host| host.address == address) {
                         self.note_at(ticks, &format!("guest asks who has {address}"));
-                        arp_replies.push(frames::arp(host, ArpOperation::Reply));
+                        addresses.push(frames::is_at(host));
                     }
+                }
+                Frame::ForCard(header, length) => {
+                    self.note_at(ticks, &format!("card gets {length} bytes with {header}"));
                 }
                 Frame::Ip(packet) => {
                     self.trace.packets += 1;
@@ -214,13 +268,14 @@ impl<'a, 'b> Scene<'a, 'b> {
                 Frame::Marker { .. } | Frame::Other => {}
             }
         }
-        Ok(arp_replies)
+        Ok(addresses)
     }
 
     fn describe(&mut self, packet: &Packet) -> Result<String> {
         ensure!(packet.to.address == self.peer.address, "a packet is for {}", packet.to.address);
         let Some(tcp) = &packet.tcp else { return Ok("not TCP".to_owned()) };
-        for (index, connection) in self.connections.iter_mut().enumerate() {
+        // A later connection may have taken over the port of an earlier one.
+        for (index, connection) in self.connections.iter_mut().enumerate().rev() {
             if connection.peer_port == tcp.destination_port {
                 return Ok(format!("{index} {}", connection.receive(packet, tcp)?));
             }
@@ -239,10 +294,10 @@ impl<'a, 'b> Scene<'a, 'b> {
         }
         let used = rises(&self.ukl_counters, read_counters(self.rig, "ukl_counters")?);
         for name in ["requests", "replies"] {
-            ensure!(
-                used.contains_key(name) == self.has_fast_paths,
-                "the counter of {name} contradicts the mode"
-            );
+            let rise = used.get(name).copied().unwrap_or(0);
+            if (rise > 0) != self.has_fast_paths {
+                self.trace.note_wrong_rise(name, rise);
+            }
         }
         self.trace.fast_requests = used.get("requests").copied().unwrap_or(0);
         self.trace.fast_replies = used.get("replies").copied().unwrap_or(0);
@@ -257,29 +312,20 @@ impl<'a, 'b> Scene<'a, 'b> {
         commands.extend(sockets.map(|fd| format!("abort {fd}")));
         self.rig.step(&[], &commands, &[])?;
 
-        let timestamp = FIRST_TIMESTAMP + self.milliseconds_at(self.ticks);
         for connection in &self.connections {
             if connection.fd.is_none() || connection.has_seen_fin {
                 // The kernel may still have it, though the application has not.
                 let reset =
                     Segment { flags: "R", offset: connection.delivered, ..connection.empty() };
-                let frame =
-                    frames::tcp(self.peer, &connection.encode(&reset, timestamp), reset.damage);
+                let frame = self.encode(connection, &reset);
                 self.rig.step(&[frame], &[], &[])?;
             }
         }
         // No packet is left to wait for an address.
-        let replies = [self.peer, self.gateway].map(|host| frames::arp(host, ArpOperation::Reply));
+        let replies = [self.peer, self.gateway].map(frames::is_at);
         self.rig.step(&replies, &["mtu 1500".to_owned()], &[])?;
         Ok(())
     }
-}
-
-/// The `number`th host after the guest.
-fn host(number: u32) -> Host {
-    let address = Ipv4Addr::from_bits(GUEST_ADDRESS.to_bits() + number);
-    let [.., high, low] = address.octets();
-    Host { mac: EthernetAddress([2, 0, 0, 0, high, low]), address }
 }
 
 fn read_counters(rig: &mut Rig, command: &str) -> Result<Counters> {

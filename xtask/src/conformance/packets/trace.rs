@@ -19,6 +19,8 @@ pub struct Trace {
     pub memory: BTreeMap<&'static str, Memory>,
     /// Why the script stopped early.
     pub failure: Option<String>,
+    /// The first wrong rise of each of ukl's counters that has had one.
+    pub wrong_rises: BTreeMap<String, u64>,
     /// How many IP packets the guest sent.
     pub packets: u64,
     /// How often each fast path was taken.
@@ -42,6 +44,10 @@ impl fmt::Display for Memory {
 }
 
 impl Trace {
+    pub fn note_wrong_rise(&mut self, counter: &str, rise: u64) {
+        self.wrong_rises.entry(counter.to_owned()).or_insert(rise);
+    }
+
     /// A report, unless this trace is complete and agrees with that of `linux`.
     pub fn difference(&self, linux: &Self) -> Option<String> {
         if let Some(failure) = &linux.failure {
@@ -63,10 +69,23 @@ impl Trace {
         if let Some(failure) = &self.failure {
             report += &format!("Here, {failure}\n");
         }
+        if !report.is_empty() {
+            report.insert_str(0, &self.quote(same));
+        }
+        report += &linux.counter_report("On Linux");
+        report += &self.counter_report("Here");
         if report.is_empty() {
             return self.memory_difference(linux);
         }
-        Some(self.quote(same) + &report)
+        Some(report)
+    }
+
+    fn counter_report(&self, place: &str) -> String {
+        let mut report = String::new();
+        for (counter, rise) in &self.wrong_rises {
+            report += &format!("{place}, the counter of {counter} rose by {rise}\n");
+        }
+        report
     }
 
     /// A line for each kind of peer whose cost was measured.
@@ -142,6 +161,14 @@ mod tests {
         let failed = Trace { failure: Some("nothing was resent".into()), ..trace(&["a"]) };
         assert!(failed.difference(&failed).is_some());
         assert!(failed.difference(&trace(&["a"])).is_some());
+    }
+
+    #[test]
+    fn a_counter_that_has_not_risen_fails_a_trace_that_agrees() {
+        let mut ours = trace(&["a"]);
+        ours.note_wrong_rise("replies", 0);
+        let report = ours.difference(&trace(&["a"]));
+        assert_eq!(report.as_deref(), Some("Here, the counter of replies rose by 0\n"));
     }
 
     #[test]

@@ -4,6 +4,7 @@ use ukl_build::Contents;
 use ukl_manifest::{KernelProfile, Mode};
 use ukl_vm::Card;
 
+use super::network::Family;
 use crate::checkout;
 use crate::conformance::setting::Setting;
 
@@ -14,15 +15,29 @@ pub enum Variant {
     TwoCpus,
     /// The debug kernel, on two CPUs.
     Debug,
+    Ipv6,
+    Mapped,
+    Offloads,
+    OffloadsIpv6,
     E1000,
     Kasan,
 }
 
 impl Variant {
-    pub const ALL: [Self; 5] = [Self::OneCpu, Self::TwoCpus, Self::Debug, Self::E1000, Self::Kasan];
+    pub const ALL: [Self; 9] = [
+        Self::OneCpu,
+        Self::TwoCpus,
+        Self::Debug,
+        Self::Ipv6,
+        Self::Mapped,
+        Self::Offloads,
+        Self::OffloadsIpv6,
+        Self::E1000,
+        Self::Kasan,
+    ];
 
     /// These need no kernel that the other suites do not.
-    pub const SAMPLE: [Self; 2] = [Self::OneCpu, Self::Debug];
+    pub const SAMPLE: [Self; 4] = [Self::OneCpu, Self::Debug, Self::Ipv6, Self::Offloads];
 
     /// What the names of its tests begin with.
     pub fn name(self) -> &'static str {
@@ -30,6 +45,10 @@ impl Variant {
             Self::OneCpu => "one_cpu",
             Self::TwoCpus => "two_cpus",
             Self::Debug => "debug",
+            Self::Ipv6 => "ipv6",
+            Self::Mapped => "mapped",
+            Self::Offloads => "offloads",
+            Self::OffloadsIpv6 => "offloads_ipv6",
             Self::E1000 => "e1000",
             Self::Kasan => "kasan",
         }
@@ -37,6 +56,19 @@ impl Variant {
 
     pub fn card(self) -> Card {
         if self == Self::E1000 { Card::E1000 } else { Card::Virtio }
+    }
+
+    /// Whether the card has checksum offload and TSO, in both directions.
+    pub fn has_offloads(self) -> bool {
+        matches!(self, Self::Offloads | Self::OffloadsIpv6)
+    }
+
+    pub fn family(self) -> Family {
+        match self {
+            Self::Ipv6 | Self::OffloadsIpv6 => Family::Ipv6,
+            Self::Mapped => Family::Mapped,
+            _ => Family::Ipv4,
+        }
     }
 
     /// How it runs in `mode`.

@@ -6,6 +6,9 @@ use crate::conformance::packets::connection::Offer;
 use crate::conformance::packets::scene::Scene;
 use crate::conformance::packets::words::LARGE_REQUEST;
 
+/// The room that the option takes in a segment.
+const TIMESTAMPS_LENGTH: u32 = 12;
+
 /// Linux believes a smaller window only from a segment that begins later than the last.
 fn offer_window(scene: &mut Scene, window: u32) -> Result<()> {
     scene.connection().window = window;
@@ -96,8 +99,8 @@ fn lose_a_reply(scene: &mut Scene, length: u32) -> Result<()> {
 
 pub fn no_timestamps(scene: &mut Scene) -> Result<()> {
     scene.open(Offer { timestamps: false, ..Offer::USUAL })?;
-    // The first is shorter than Ethernet allows, and the last is as long.
-    for length in [1, 1460] {
+    // Over IPv4, the first is shorter than Ethernet allows. The last is as long as it allows.
+    for length in [1, scene.family.full_segment() + TIMESTAMPS_LENGTH] {
         scene.reply(length)?;
         scene.acknowledge()?;
     }
@@ -131,12 +134,14 @@ pub fn a_small_mss(scene: &mut Scene) -> Result<()> {
 }
 
 pub fn a_small_mtu(scene: &mut Scene) -> Result<()> {
-    scene.set_mtu(576)?;
+    let mtu = scene.family.least_mtu();
+    let full = scene.family.segment_in(mtu);
+    scene.set_mtu(mtu)?;
     scene.open(Offer::USUAL)?;
-    scene.reply(524)?;
+    scene.reply(full)?;
     scene.acknowledge()?;
-    scene.write(525)?;
-    scene.expect("guest len=524")?;
+    scene.write(full + 1)?;
+    scene.expect(&format!("guest len={full}"))?;
     scene.settle()
 }
 
@@ -152,41 +157,41 @@ pub fn a_large_mtu(scene: &mut Scene) -> Result<()> {
 
 pub fn the_mtu_falls_under_a_connection(scene: &mut Scene) -> Result<()> {
     scene.open(Offer::USUAL)?;
-    scene.set_mtu(600)?;
-    scene.write(1000)?;
-    scene.expect("guest size=600")?;
+    scene.set_mtu(1300)?;
+    scene.write(1400)?;
+    scene.expect("guest size=1300")?;
     scene.settle()?;
     scene.write(10)?;
     scene.settle()?;
     scene.set_mtu(1500)?;
-    scene.write(1000)?;
-    scene.expect("guest len=1000")?;
+    scene.write(1400)?;
+    scene.expect("guest len=1400")?;
     scene.settle()
 }
 
 /// A bare ACK gives the socket a valid route again, but leaves its segment size as it was.
 pub fn an_ack_comes_between_a_lower_mtu_and_a_reply(scene: &mut Scene) -> Result<()> {
     scene.open(Offer::USUAL)?;
-    scene.set_mtu(600)?;
+    scene.set_mtu(1300)?;
     scene.send(|peer| peer.data(10))?;
     scene.read_exactly(10)?;
     scene.wait(100)?;
     scene.expect("guest len=0")?;
-    scene.write(1000)?;
-    scene.expect("guest size=600")?;
+    scene.write(1400)?;
+    scene.expect("guest size=1300")?;
     scene.settle()
 }
 
 pub fn the_path_mtu_falls(scene: &mut Scene) -> Result<()> {
     scene.open(Offer::USUAL)?;
     scene.lose(1);
-    scene.reply(1200)?;
-    scene.report_too_big(700)?;
-    scene.expect("guest seq=30 size=700")?;
+    scene.reply(1400)?;
+    scene.report_too_big(1300)?;
+    scene.expect("guest seq=30 size=1300")?;
     scene.settle()?;
-    scene.reply(648)?;
+    scene.reply(scene.family.segment_in(1300))?;
     scene.acknowledge()?;
-    scene.write(649)?;
+    scene.write(scene.family.segment_in(1300) + 1)?;
     scene.settle()
 }
 
@@ -195,13 +200,13 @@ pub fn another_connection_learns_the_path_mtu(scene: &mut Scene) -> Result<()> {
     scene.open(Offer::USUAL)?;
     scene.open(Offer::USUAL)?;
     scene.lose(1);
-    scene.reply(1200)?;
-    scene.report_too_big(700)?;
+    scene.reply(1400)?;
+    scene.report_too_big(1300)?;
     scene.acknowledge()?;
     scene.current = 0;
-    scene.write(1200)?;
+    scene.write(1400)?;
     scene.settle()?;
-    scene.write(1200)?;
-    scene.expect("guest size=700")?;
+    scene.write(1400)?;
+    scene.expect("guest size=1300")?;
     scene.settle()
 }

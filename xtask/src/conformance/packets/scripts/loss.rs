@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::conformance::packets::connection::{Connection, FULL_SEGMENT, Offer, Segment};
+use crate::conformance::packets::connection::{Connection, Offer, Segment};
 use crate::conformance::packets::frames::Damage;
 use crate::conformance::packets::scene::Scene;
 
@@ -60,12 +60,13 @@ pub fn a_lost_tail(scene: &mut Scene) -> Result<()> {
 
 /// A fast reply is lost, and four ordinary segments follow it.
 fn lose_the_first_of_five(scene: &mut Scene, offer: Offer) -> Result<()> {
+    let full = scene.family.full_segment();
     scene.open(offer)?;
     scene.set_option(libc::IPPROTO_TCP, libc::TCP_NODELAY, 1)?;
     scene.lose(1);
     scene.reply(100)?;
     for _ in 0..4 {
-        scene.write(FULL_SEGMENT)?;
+        scene.write(full)?;
     }
     Ok(())
 }
@@ -89,11 +90,12 @@ pub fn duplicate_acks_recover_a_reply(scene: &mut Scene) -> Result<()> {
 }
 
 pub fn a_reply_is_overtaken(scene: &mut Scene) -> Result<()> {
+    let full = scene.family.full_segment();
     scene.open(Offer::USUAL)?;
     scene.reply(100)?;
-    scene.write(FULL_SEGMENT)?;
+    scene.write(full)?;
     scene.wait(8)?;
-    let second = 130..130 + FULL_SEGMENT;
+    let second = 130..130 + full;
     scene.send(|peer| Segment { sacks: vec![second], ..peer.empty() })?;
     scene.send(Connection::ack_all)?;
     scene.expect("reord_seen=1")?;
@@ -170,6 +172,11 @@ pub fn a_bad_ip_checksum(scene: &mut Scene) -> Result<()> {
     scene.expect_count("IpExt:InCsumErrors")
 }
 
+pub fn a_wrong_ip_version(scene: &mut Scene) -> Result<()> {
+    refuse(scene, Damage::IpVersion)?;
+    scene.expect_count(scene.family.choose("Ip:InHdrErrors", "Ip6InHdrErrors"))
+}
+
 pub fn a_bad_tcp_checksum(scene: &mut Scene) -> Result<()> {
     refuse(scene, Damage::TcpChecksum)?;
     scene.expect_count("Tcp:InCsumErrors")
@@ -177,7 +184,7 @@ pub fn a_bad_tcp_checksum(scene: &mut Scene) -> Result<()> {
 
 pub fn a_truncated_frame(scene: &mut Scene) -> Result<()> {
     refuse(scene, Damage::Truncated)?;
-    scene.expect_count("IpExt:InTruncatedPkts")
+    scene.expect_count(scene.family.choose("IpExt:InTruncatedPkts", "Ip6InTruncatedPkts"))
 }
 
 pub fn a_frame_for_another_host(scene: &mut Scene) -> Result<()> {

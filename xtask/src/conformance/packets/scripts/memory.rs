@@ -12,6 +12,9 @@ use crate::conformance::packets::trace::Memory;
 /// Connections that have exchanges between those of the silent peers.
 const BUSY: Range<usize> = 1..9;
 
+/// A little longer than a spare buffer that is not needed can last.
+const SPARES_MILLISECONDS: u32 = 250;
+
 pub fn cost_of_peers(scene: &mut Scene) -> Result<()> {
     scene.open(Offer::USUAL)?;
     scene.connect_many(BUSY.len())?;
@@ -28,9 +31,9 @@ fn measure(
     add_peers: fn(&mut Scene) -> Result<()>,
 ) -> Result<()> {
     let first = scene.connections.len();
-    let free_before: i64 = scene.rig.ask("free_memory")?.parse()?;
+    let free_before = free_memory(scene)?;
     add_peers(scene)?;
-    let free_after: i64 = scene.rig.ask("free_memory")?.parse()?;
+    let free_after = free_memory(scene)?;
 
     let mut queries = Vec::new();
     for connection in &scene.connections[first..] {
@@ -44,12 +47,15 @@ fn measure(
     Ok(())
 }
 
+/// The bytes that are free, once the fast paths have given up the spare buffers of the last burst.
+fn free_memory(scene: &mut Scene) -> Result<i64> {
+    scene.wait(SPARES_MILLISECONDS)?;
+    Ok(scene.rig.ask("free_memory")?.parse()?)
+}
+
 /// Each of `peers` sends a request, and gets a reply that it does not acknowledge yet.
 fn serve(scene: &mut Scene, peers: Range<usize>) -> Result<()> {
-    scene.send_from_each(peers.clone(), |peer| {
-        peer.ack = peer.received;
-        peer.data(20)
-    })?;
+    scene.send_from_each(peers.clone(), |peer| peer.request(20))?;
     let mut reads = Vec::new();
     for peer in &mut scene.connections[peers.clone()] {
         reads.push(format!("read {} 20", peer.fd.context("a peer has no socket")?));

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::conformance::packets::connection::{Connection, FULL_SEGMENT, Offer, Segment};
+use crate::conformance::packets::connection::{Connection, Offer, Segment};
 use crate::conformance::packets::scene::Scene;
 use crate::conformance::packets::words::{ALL, LARGE_REQUEST};
 
@@ -18,9 +18,10 @@ pub fn requests_and_replies(scene: &mut Scene) -> Result<()> {
 }
 
 pub fn exchanges_around_one_segment(scene: &mut Scene) -> Result<()> {
+    let full = scene.family.full_segment();
     scene.open(Offer::USUAL)?;
-    for length in [FULL_SEGMENT - 1, FULL_SEGMENT, FULL_SEGMENT + 1] {
-        scene.send(|peer| peer.data(length.min(FULL_SEGMENT)))?;
+    for length in [full - 1, full, full + 1] {
+        scene.send(|peer| peer.data(length.min(full)))?;
         scene.write(length)?;
         scene.settle()?;
     }
@@ -77,12 +78,13 @@ pub fn pipelined_requests(scene: &mut Scene) -> Result<()> {
 
 /// GRO holds the segments that are not pushed, and the request must not pass them.
 pub fn a_request_behind_bulk_data(scene: &mut Scene) -> Result<()> {
+    let full = scene.family.full_segment();
     scene.open(Offer::USUAL)?;
     let peer = scene.connection();
-    let bulk = [(); 4].map(|()| Segment { flags: ".", ..peer.data(FULL_SEGMENT) });
+    let bulk = [(); 4].map(|()| Segment { flags: ".", ..peer.data(full) });
     let request = peer.data(10);
     scene.deliver(&[&bulk[..], &[request]].concat())?;
-    scene.read_exactly(4 * FULL_SEGMENT + 10)?;
+    scene.read_exactly(4 * full + 10)?;
     scene.exchange()
 }
 
@@ -129,21 +131,6 @@ pub fn bulk_data_between_replies(scene: &mut Scene) -> Result<()> {
     scene.reply(10)?;
     scene.expect("snd_cwnd=10")?;
     scene.settle()
-}
-
-pub fn ip_header_options(scene: &mut Scene) -> Result<()> {
-    scene.open(Offer::USUAL)?;
-    scene.set_option(libc::IPPROTO_IP, libc::IP_TTL, 7)?;
-    scene.set_option(libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DONT)?;
-    scene.reply(10)?;
-    scene.expect("guest ttl=7 df=0")?;
-    scene.acknowledge()?;
-    scene.set_option(libc::IPPROTO_IP, libc::IP_TOS, 0x28)?;
-    // That has made the socket forget its route.
-    scene.write(10)?;
-    scene.acknowledge()?;
-    scene.reply(10)?;
-    scene.expect("guest dscp=10")
 }
 
 pub fn keepalive(scene: &mut Scene) -> Result<()> {

@@ -5,7 +5,6 @@ use libc::{SO_TIMESTAMP, SO_TIMESTAMPING, SO_TIMESTAMPNS, SOL_SOCKET, c_int};
 
 use crate::conformance::packets::connection::Offer;
 use crate::conformance::packets::scene::Scene;
-use crate::conformance::packets::words::ALL;
 
 const RECEIVE_STAMPS: c_int =
     (libc::SOF_TIMESTAMPING_RX_SOFTWARE | libc::SOF_TIMESTAMPING_SOFTWARE) as c_int;
@@ -13,7 +12,7 @@ const RECEIVE_STAMPS: c_int =
 /// Reads a request 20 ms after it has come.
 fn read_late(scene: &mut Scene) -> Result<()> {
     scene.wait(20)?;
-    scene.read_with("recvmsg", ALL, 0).map(drop)
+    scene.read_message().map(drop)
 }
 
 fn stamp_a_request(scene: &mut Scene, option: c_int, value: c_int) -> Result<()> {
