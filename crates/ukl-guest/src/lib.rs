@@ -29,7 +29,7 @@ mod streams;
 mod supervisor;
 
 pub use agent::Agent;
-pub use counters::Counters;
+pub use counters::{Counters, Miss, Share};
 pub use event::Event;
 pub use guest::Guest;
 pub use load::Load;

@@ -1,42 +1,89 @@
-//! A command on the host that gives a server its work.
+//! Commands on the host that give a server its work.
 
-use std::ffi::OsString;
-use std::io;
-use std::process::{Command, Stdio};
+use std::ffi::{OsStr, OsString};
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use anyhow::{Context, Result, ensure};
+use ukl_host::interrupt;
 
 use crate::ports::guest_tcp_ports;
-use crate::{Handle, Plan};
+use crate::{Agent, Handle, Plan};
 
-/// A shell command on the host, and the guest's ports that it needs.
+/// How long a server may take to become ready, and the pause between two tries.
+const READY_LIMIT: Duration = Duration::from_secs(300);
+const READY_PAUSE: Duration = Duration::from_millis(200);
+
+/// The shell's statuses for a program that is not executable, and for one that is missing.
+const SHELL_CANNOT_RUN: [i32; 2] = [126, 127];
+
+/// A shell command on the host, and what must come before it.
 #[derive(Clone, Debug)]
 pub struct Load {
     command: OsString,
     ports: Vec<u16>,
+    /// A shell command that succeeds once the server is ready.
+    pub ready: Option<OsString>,
+    /// A shell command to run once, after that.
+    pub warm_up: Option<OsString>,
 }
 
 impl Load {
     /// A load on the published ports of `plan`.
     pub fn new(command: OsString, plan: &Plan) -> Self {
-        Self { command, ports: guest_tcp_ports(&plan.publish) }
+        Self { command, ports: guest_tcp_ports(&plan.publish), ready: None, warm_up: None }
     }
 
-    /// Returns once each published TCP port accepts connections.
+    /// Returns once each published TCP port accepts connections, and the server is ready and warm.
     pub fn await_server(&self, boot: &Handle) -> Result<()> {
         let mut agent = boot.agent()?;
         for &port in &self.ports {
             agent.await_port(port)?;
         }
-        Ok(())
+
+        if let Some(command) = &self.ready {
+            await_success(command, &mut agent)?;
+        }
+        self.warm_up.as_deref().map_or(Ok(()), |command| run("warm-up", command))
     }
 
     /// Runs the command. Its output goes to standard error.
     pub fn run(&self) -> Result<()> {
-        let mut shell = Command::new("sh");
-        shell.arg("-c").arg(&self.command).stdin(Stdio::null()).stdout(io::stderr());
-        let status = shell.status().context("cannot run sh")?;
-        ensure!(status.success(), "the load command failed with {status}");
-        Ok(())
+        run("load", &self.command)
     }
+}
+
+/// Runs the readiness `command` until it succeeds.
+fn await_success(command: &OsStr, agent: &mut Agent) -> Result<()> {
+    let began = Instant::now();
+    loop {
+        let status = shell(command)?;
+        if status.success() {
+            return Ok(());
+        }
+        interrupt::check()?;
+        let cannot_run = status.code().is_some_and(|code| SHELL_CANNOT_RUN.contains(&code));
+        ensure!(!cannot_run, "the readiness command cannot be run");
+        // Any request shows whether the guest is still there.
+        agent.counters().context("the readiness command has not succeeded")?;
+        let limit = READY_LIMIT.as_secs();
+        ensure!(
+            began.elapsed() < READY_LIMIT,
+            "the readiness command has not succeeded in {limit} seconds"
+        );
+        thread::sleep(READY_PAUSE);
+    }
+}
+
+fn run(purpose: &str, command: &OsStr) -> Result<()> {
+    let status = shell(command)?;
+    ensure!(status.success(), "the {purpose} command failed with {status}");
+    Ok(())
+}
+
+fn shell(command: &OsStr) -> Result<ExitStatus> {
+    let mut shell = Command::new("sh");
+    shell.arg("-c").arg(command).stdin(Stdio::null()).stdout(io::stderr());
+    shell.status().context("cannot run sh")
 }

@@ -60,6 +60,11 @@ impl Spread {
         let at = |index: usize| sorted.get(index).copied().unwrap_or(f64::NAN);
         Self { least: at(0), median: at(last / 2).midpoint(at(last.div_ceil(2))), most: at(last) }
     }
+
+    /// Whether the two ranges have a value in common.
+    pub fn overlaps(self, other: Self) -> bool {
+        self.least <= other.most && other.least <= self.most
+    }
 }
 
 #[cfg(test)]
@@ -72,5 +77,14 @@ mod tests {
         assert_eq!(Spread::of(&[9.0, 1.0, 2.0, 4.0]).median, 3.0);
         assert_eq!(Spread::of(&[7.0]), Spread { least: 7.0, median: 7.0, most: 7.0 });
         assert!(Spread::of(&[]).median.is_nan());
+    }
+
+    #[test]
+    fn ranges_overlap_unless_one_is_wholly_below_the_other() {
+        let low = Spread::of(&[1.0, 3.0]);
+        assert!(low.overlaps(Spread::of(&[3.0, 9.0])));
+        assert!(Spread::of(&[0.0, 9.0]).overlaps(low));
+        assert!(!low.overlaps(Spread::of(&[4.0, 9.0])));
+        assert!(!Spread::of(&[4.0, 9.0]).overlaps(low));
     }
 }

@@ -24,7 +24,7 @@ pub enum Request {
     AwaitPort(u16),
     /// Sample every CPU this many times a second. Data frames carry perf's records.
     Sample(u32),
-    /// Send the text of /proc/ukl.
+    /// Send the kernel's counters.
     Counters,
 }
 
@@ -41,6 +41,6 @@ pub enum Reply {
     Missing,
     /// The request cannot be met.
     Failed(String),
-    /// The text of /proc/ukl. It is empty if the kernel has no such file.
+    /// The text of /proc/ukl and /proc/ukl_misses, as far as the kernel has those files.
     Counters(String),
 }

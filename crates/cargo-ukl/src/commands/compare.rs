@@ -7,7 +7,7 @@ use clap::Args;
 use signal_hook::consts::SIGTERM;
 use ukl_bundle::Bundle;
 use ukl_guest::measure::{Clock, Spread};
-use ukl_guest::{Capture, Exit, Guest, Handle, Load, Streams, Supervisor};
+use ukl_guest::{Capture, Counters, Exit, Guest, Handle, Load, Streams, Supervisor};
 use ukl_host::{Cache, interrupt};
 use ukl_manifest::Mode;
 use ukl_vm::{Accel, kvm_problem};
@@ -21,6 +21,14 @@ pub struct Compare {
     /// A shell command on the host, to measure once the published ports answer [default: the whole run]
     #[arg(long, value_name = "COMMAND")]
     load: Option<OsString>,
+
+    /// A shell command on the host, tried again and again until the server is ready. It is not measured
+    #[arg(long, value_name = "COMMAND", requires = "load")]
+    ready: Option<OsString>,
+
+    /// A shell command on the host, to run before the load in each boot. It is not measured
+    #[arg(long, value_name = "COMMAND", requires = "load")]
+    warm_up: Option<OsString>,
 
     /// Boots of each mode
     #[arg(long, default_value = "3", value_parser = clap::value_parser!(u8).range(1..))]
@@ -42,7 +50,13 @@ struct Comparison<'a> {
 struct Sample {
     cost: u64,
     output: String,
+    /// How far the kernel's counters rose under the load, if there was one.
+    counters: Option<Counters>,
 }
+
+/// The misses that are listed: at most this many, and each at least this percentage of its kind.
+const LISTED_MISSES: usize = 8;
+const LEAST_MISS_PERCENT: u64 = 1;
 
 impl Compare {
     pub fn run(mut self, global: &Global, ui: &Ui) -> Result<()> {
@@ -62,7 +76,11 @@ impl Compare {
         let ring0_bundle = builder.build(app, mode)?;
         report::lost_fast_paths(ui, &ring0_bundle)?;
 
-        let load = self.load.map(|command| Load::new(command, guest.plan()));
+        let mut load = self.load.map(|command| Load::new(command, guest.plan()));
+        if let Some(load) = &mut load {
+            load.ready = self.ready;
+            load.warm_up = self.warm_up;
+        }
         let mut comparison =
             Comparison { ui, supervisor: Supervisor::passing_signals()?, guest, load };
         let mut on_linux = Vec::new();
@@ -75,6 +93,14 @@ impl Compare {
             ui.note("warning: the output differs between the modes");
         }
         print_table(comparison.unit(), spread(&on_linux), mode, spread(&in_ring0));
+        if self.repeats == 1 {
+            println!("One boot of each mode cannot show the noise");
+        } else if spread(&on_linux).overlaps(spread(&in_ring0)) {
+            println!("The difference is within noise: the two ranges overlap");
+        }
+        if let (Mode::Shortcut, Some(counters)) = (mode, &in_ring0[0].counters) {
+            print_paths(counters);
+        }
         Ok(())
     }
 }
@@ -85,15 +111,15 @@ impl Comparison<'_> {
         let accel = self.guest.plan().accel;
         let output = Capture::default();
         let errors = Capture::default();
-        let (outcome, cost_of_load) = self.supervisor.boot_beside(
+        let (outcome, under_load) = self.supervisor.boot_beside(
             &mut self.guest,
             bundle,
             Streams::capture(&output, &errors),
             report::events(self.ui, bundle),
             |boot| {
-                let cost = measure_load(self.load.as_ref()?, boot, accel);
+                let measured = measure_load(self.load.as_ref()?, boot, accel);
                 boot.signal(SIGTERM);
-                Some(cost)
+                Some(measured)
             },
         )?;
         interrupt::check()?;
@@ -106,11 +132,9 @@ impl Comparison<'_> {
             bundle.mode,
             errors.text()
         );
-        let cost = match cost_of_load {
-            Some(cost) => cost?,
-            None => outcome.ran.as_nanos() as u64,
-        };
-        Ok(Sample { cost, output: output.text() })
+        let (cost, counters) = under_load.transpose()?.unzip();
+        let cost = cost.unwrap_or(outcome.ran.as_nanos() as u64);
+        Ok(Sample { cost, output: output.text(), counters })
     }
 
     fn unit(&self) -> &'static str {
@@ -123,10 +147,15 @@ impl Comparison<'_> {
     }
 }
 
-fn measure_load(load: &Load, boot: &Handle, accel: Accel) -> Result<u64> {
+/// The cost of `load`, and how far the counters rose under it.
+fn measure_load(load: &Load, boot: &Handle, accel: Accel) -> Result<(u64, Counters)> {
     load.await_server(boot)?;
+    let mut agent = boot.agent()?;
+    let before = agent.counters()?;
     let (cost, ()) = Clock::new(boot, accel).measure(|| load.run())?;
-    Ok(cost)
+    // A load may end by stopping its server.
+    let after = agent.counters().unwrap_or_default();
+    Ok((cost, after.since(&before)))
 }
 
 fn spread(samples: &[Sample]) -> Spread {
@@ -141,4 +170,31 @@ fn print_table(unit: &str, linux: Spread, mode: Mode, ring0: Spread) {
     }
     let ratio = ring0.median / linux.median;
     println!("ratio {ratio:.3}: the cost in {mode} mode, as a share of that on Linux");
+}
+
+/// Says how much of the load took the fast paths, and why the rest did not.
+fn print_paths(counters: &Counters) {
+    let packets = counters.direct_packets();
+    let calls = counters.fast_calls();
+    // A direction whose fast path is off counts neither hits nor misses, and would flatter a share.
+    if counters.has_counted_packets() {
+        println!("direct {:.0}% of {} TCP packets", packets.percent(), packets.all);
+    }
+    if counters.has_counted_calls() {
+        println!("fast   {:.0}% of {} reads and sends on TCP", calls.percent(), calls.all);
+    }
+
+    let is_hot = |count: u64, all: u64| 100 * count >= LEAST_MISS_PERCENT * all;
+    let mut misses = counters.misses();
+    misses.retain(|miss| {
+        is_hot(miss.count, if miss.is_of_packets() { packets.all } else { calls.all })
+    });
+    for miss in misses.iter().take(LISTED_MISSES) {
+        println!("missed {:>9} {:<9} {}", miss.count, miss.subject, miss.reason);
+    }
+
+    let full = counters.get("full");
+    if full > 0 && is_hot(full, full + counters.get("bypass")) {
+        println!("missed {full:>9} calls     they did all of Linux's entry work, as under seccomp");
+    }
 }

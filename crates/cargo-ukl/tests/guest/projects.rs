@@ -56,13 +56,32 @@ fn compare_runs_both_modes_and_refuses_a_failure() {
         ukl(&format!("compare redis --timeout 300 --repeats 1 --publish {port}:6379 --load"));
     assert_has(
         &loaded.arg(format!("redis-benchmark -p {port} -n 200 -t get")).succeeds(),
-        &["\nratio "],
+        &["\nratio ", "cannot show the noise", "% of", "TCP packets", "reads and sends"],
     );
     // The probe fails outside ring 0.
     ukl("compare --timeout 300")
         .arg(probe())
         .args(["--", "exit", "0"])
         .refuses(&["linux mode", "status 91"]);
+}
+
+#[test]
+fn compare_prepares_its_server_and_says_what_missed() {
+    let port = free_port();
+    let client = format!("redis-cli -p {port}");
+    let compare = || ukl(&format!("compare redis --timeout 300 --repeats 1 --publish {port}:6379"));
+
+    // It is ready at the third try. The load needs that, and the warm-up's large value.
+    let ready = format!("[ $({client} incr tries) = 3 ]");
+    let warm_up = format!("{client} setrange large 30000 x");
+    let load = format!("[ $({client} get tries) = 3 ] && {client} -r 20 get large >/dev/null");
+    let report =
+        compare().args(["--ready", &ready, "--warm-up", &warm_up, "--load", &load]).succeeds();
+    let missed = report.lines().find(|line| line.contains("the data is too large")).expect(&report);
+    assert!(missed.split_whitespace().take(3).eq(["missed", "20", "sendmsg"]), "{report}");
+
+    compare().args(["--warm-up", "false", "--load", "true"]).refuses(&["the warm-up command"]);
+    compare().args(["--ready", "no-such-program", "--load", "true"]).refuses(&["cannot be run"]);
 }
 
 #[test]

@@ -18,6 +18,9 @@ use self::connection::Connection;
 use crate::bytes::path;
 use crate::process::application;
 
+/// A kernel may lack either.
+const COUNTER_FILES: [&str; 2] = ["/proc/ukl", "/proc/ukl_misses"];
+
 /// What the agent knows of the guest.
 pub struct Agent {
     pub boot: Boot,
@@ -54,8 +57,8 @@ impl Agent {
             Request::AwaitPort(port) => port::wait(&self.boot.interfaces, port, connection),
             Request::Sample(hertz) => sampler::run(hertz, &connection.replies),
             Request::Counters => {
-                let text = fs::read_to_string("/proc/ukl").unwrap_or_default();
-                connection.replies.tell(Reply::Counters(text));
+                let texts = COUNTER_FILES.map(|path| fs::read_to_string(path).unwrap_or_default());
+                connection.replies.tell(Reply::Counters(texts.concat()));
                 Ok(())
             }
             // These mean something only during an `Exec`.
