@@ -9,6 +9,8 @@ use super::report::Report;
 use super::run::{Cost, Gauge, Run};
 use crate::app;
 
+pub const APP: &str = "benches/lebench";
+
 /// What one operation gave.
 struct Sample {
     name: String,
@@ -18,7 +20,7 @@ struct Sample {
 
 impl Run<'_> {
     pub(super) fn lebench(&self, report: &mut Report) -> Result<()> {
-        let bundles = self.bundles(app(&self.builder, "benches/lebench")?, report)?;
+        let bundles = self.bundles(app(&self.builder, APP)?, report)?;
         for bundle in self.interleaved(&bundles) {
             let mut trial = self.trial(bundle, &[]);
             let gauge = Gauge::fit(&mut trial)?;

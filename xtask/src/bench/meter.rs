@@ -1,4 +1,4 @@
-//! Exact counts of what a guest has run, function by function, from xtask/plugin/count.c.
+//! Counts of what a guest has run, function by function, from xtask/plugin/count.c.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::FileExt;
@@ -9,8 +9,8 @@ use byteorder::{ByteOrder, NativeEndian};
 use object::Object;
 use tempfile::{NamedTempFile, TempDir};
 use ukl_guest::Plugin;
-use ukl_host::files;
 use ukl_host::process::{command, output};
+use ukl_host::{files, tools};
 
 use crate::checkout;
 
@@ -23,6 +23,9 @@ const CAPACITY: usize = 16 << 20;
 
 /// What one step of a `rep` instruction counts as. Hardware moves many bytes in a cycle.
 const REP_STEP: f64 = 1.0 / 16.0;
+
+/// The last major version of QEMU that has the interface which the plugin uses.
+const LAST_QEMU: u32 = 8;
 
 /// The lowest address of the kernel's half.
 const KERNEL_HALF: u64 = 1 << 63;
@@ -60,6 +63,17 @@ pub struct Function {
     pub instructions: f64,
     pub locked: u64,
     pub calls: u64,
+}
+
+/// Refuses a QEMU that no longer takes the plugin.
+pub fn check_qemu() -> Result<()> {
+    let line = tools::version(ukl_vm::PROGRAM)?;
+    let major = line.split(['.', ' ']).find_map(|word| word.parse::<u32>().ok());
+    ensure!(
+        major.is_some_and(|major| major <= LAST_QEMU),
+        "counting by function needs QEMU {LAST_QEMU} or older, and this is {line}; use another --accel"
+    );
+    Ok(())
 }
 
 impl Meter {

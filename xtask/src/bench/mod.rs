@@ -12,12 +12,13 @@ mod servers;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cargo_ukl::{AccelChoice, Global, Ui};
 use clap::{Args, ValueEnum};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use ukl_host::tools::Tool;
 use ukl_host::{Cache, tools};
+use ukl_vm::Accel;
 
 use self::report::Report;
 use self::run::{Run, Settings};
@@ -74,18 +75,30 @@ enum Workload {
     Boot,
 }
 
+/// A workload, with every server as one kind.
+enum Kind {
+    Server(&'static Server),
+    Calls,
+    Lebench,
+    Ring,
+    Boot,
+}
+
 impl Workload {
-    fn server(self) -> Option<&'static Server> {
+    fn kind(self) -> Kind {
         match self {
-            Self::DebianRedis => Some(&catalog::DEBIAN_REDIS),
-            Self::Nginx => Some(&catalog::NGINX),
-            Self::DebianMemcached => Some(&catalog::DEBIAN_MEMCACHED),
-            Self::Axum => Some(&catalog::AXUM),
-            Self::Go => Some(&catalog::GO),
-            Self::Redis => Some(&catalog::REDIS),
-            Self::Memcached => Some(&catalog::MEMCACHED),
-            Self::Echo => Some(&catalog::ECHO),
-            Self::Calls | Self::Lebench | Self::Ring | Self::Boot => None,
+            Self::DebianRedis => Kind::Server(&catalog::DEBIAN_REDIS),
+            Self::Nginx => Kind::Server(&catalog::NGINX),
+            Self::DebianMemcached => Kind::Server(&catalog::DEBIAN_MEMCACHED),
+            Self::Axum => Kind::Server(&catalog::AXUM),
+            Self::Go => Kind::Server(&catalog::GO),
+            Self::Redis => Kind::Server(&catalog::REDIS),
+            Self::Memcached => Kind::Server(&catalog::MEMCACHED),
+            Self::Echo => Kind::Server(&catalog::ECHO),
+            Self::Calls => Kind::Calls,
+            Self::Lebench => Kind::Lebench,
+            Self::Ring => Kind::Ring,
+            Self::Boot => Kind::Boot,
         }
     }
 }
@@ -93,7 +106,16 @@ impl Workload {
 impl Bench {
     pub fn run(self, global: &Global, ui: &Ui) -> Result<()> {
         let accel = self.accel.resolve(ui)?;
+        self.check_shapes()?;
         global.require(ui, &self.tools())?;
+        let has_servers = self.servers().next().is_some();
+        if has_servers {
+            network::check()?;
+        }
+        if accel == Accel::Icount && (has_servers || self.workloads.contains(&Workload::Lebench)) {
+            meter::check_qemu()?;
+        }
+
         let cache = Cache::open(ui)?;
         let out = self.out.clone().unwrap_or_else(|| checkout("target/bench"));
         let builder = global.builder(&cache)?;
@@ -102,12 +124,12 @@ impl Bench {
 
         if network::is_entered() {
             network::set_up()?;
-        } else if self.servers().next().is_some() {
+        } else if has_servers {
             // Whatever must be downloaded is built here, and found in the cache there.
             for &workload in &self.workloads {
                 build(&run, workload, &mut report)?;
             }
-            return network::run_again_inside();
+            return Err(network::become_inner_run(&cache));
         }
 
         allow_many_connections()?;
@@ -121,19 +143,41 @@ impl Bench {
     }
 
     fn measure(&self, run: &Run, workload: Workload, report: &mut Report) -> Result<()> {
-        if let Some(server) = workload.server() {
-            return Contest::build(run, server, report)?.measure(run, &self.shape, report);
-        }
-        match workload {
-            Workload::Calls => run.calls(report),
-            Workload::Lebench => run.lebench(report),
-            Workload::Ring => run.ring(report),
-            _ => run.boot(report),
+        match workload.kind() {
+            Kind::Server(server) => {
+                Contest::build(run, server, report)?.measure(run, &self.shape, report)
+            }
+            Kind::Calls => run.calls(report),
+            Kind::Lebench => run.lebench(report),
+            Kind::Ring => run.ring(report),
+            Kind::Boot => run.boot(report),
         }
     }
 
+    /// Refuses a `--shape` that would measure nothing, and a server that it would leave out.
+    fn check_shapes(&self) -> Result<()> {
+        for shape in &self.shape {
+            let is_had = self.servers().any(|server| server.shapes.contains(shape));
+            ensure!(is_had, "none of the chosen servers has the shape `{shape}`");
+        }
+        for server in self.servers() {
+            let is_measured = self.shape.iter().any(|shape| server.shapes.contains(shape));
+            let names: Vec<_> = server.shapes.iter().map(Shape::to_string).collect();
+            ensure!(
+                self.shape.is_empty() || is_measured,
+                "{} has none of those shapes, but only: {}",
+                server.name,
+                names.join(", ")
+            );
+        }
+        Ok(())
+    }
+
     fn servers(&self) -> impl Iterator<Item = &'static Server> {
-        self.workloads.iter().filter_map(|workload| workload.server())
+        self.workloads.iter().filter_map(|workload| match workload.kind() {
+            Kind::Server(server) => Some(server),
+            _ => None,
+        })
     }
 
     fn tools(&self) -> Vec<Tool> {
@@ -147,15 +191,12 @@ impl Bench {
 
 /// Builds enough of `workload` that the rest needs no download.
 fn build(run: &Run, workload: Workload, report: &mut Report) -> Result<()> {
-    if let Some(server) = workload.server() {
-        Contest::build(run, server, report)?;
-        return Ok(());
-    }
-    let path = match workload {
-        Workload::Calls => calls::APP,
-        Workload::Ring => ring::APP,
-        // They need only what any server does.
-        _ => return Ok(()),
+    let path = match workload.kind() {
+        Kind::Server(server) => return Contest::build(run, server, report).map(drop),
+        Kind::Calls => calls::APP,
+        Kind::Ring => ring::APP,
+        // Any C program needs the same sources as another.
+        Kind::Lebench | Kind::Boot => lebench::APP,
     };
     run.bundles(app(&run.builder, path)?, report)?;
     Ok(())

@@ -1,14 +1,18 @@
 //! The benchmark's own network: a tap device, with the host's Linux as the guest's peer.
 //!
-//! It is in a network namespace, inside a user namespace, so it needs no privilege and nothing
-//! else can reach it.
+//! It is in a network namespace, inside a user namespace, so it needs no root and nothing else
+//! can reach it.
 
-use std::env;
+use std::fs::File;
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result};
 use ukl_guest::{Addressing, Flags, Lease};
+use ukl_host::Cache;
+use ukl_host::cache::DIR_VARIABLE;
 use ukl_host::process::{command, output};
 use ukl_host::tools::{self, Tool, tool};
 
@@ -29,15 +33,32 @@ pub fn is_entered() -> bool {
     env::var_os(INSIDE).is_some()
 }
 
-/// Runs this whole command again, in a new namespace. Nothing can be downloaded there.
-pub fn run_again_inside() -> Result<()> {
-    let unshare = || {
-        let mut unshare = Command::new("unshare");
-        unshare.args(["--user", "--map-root-user", "--net"]);
-        unshare
-    };
+/// Refuses a host on which this user cannot have such a network.
+pub fn check() -> Result<()> {
+    let tun = File::options().read(true).write(true).open("/dev/net/tun");
+    tun.context("the servers' benchmarks need to open /dev/net/tun")?;
     output(unshare().arg("true")).context("the servers' benchmarks need a user namespace")?;
-    crate::run(unshare().arg(env::current_exe()?).args(env::args_os().skip(1)).env(INSIDE, "1"))
+    Ok(())
+}
+
+/// Replaces this process with the same command in a new namespace, where nothing can be downloaded.
+/// It returns only if that fails.
+pub fn become_inner_run(cache: &Cache) -> Error {
+    let program = match env::current_exe() {
+        Ok(program) => program,
+        Err(error) => return error.into(),
+    };
+    let mut inner = unshare();
+    // Its user is root, whose default cache could be another.
+    inner.env(INSIDE, "1").env(DIR_VARIABLE, cache.root());
+    Error::from(inner.arg(program).args(env::args_os().skip(1)).exec())
+        .context("cannot run unshare")
+}
+
+fn unshare() -> Command {
+    let mut unshare = Command::new("unshare");
+    unshare.args(["--user", "--map-root-user", "--net"]);
+    unshare
 }
 
 /// Makes the tap device, once inside.
@@ -53,7 +74,14 @@ pub fn set_up() -> Result<()> {
     ] {
         output(command(&ip).args(words.split(' '))).context("cannot make a tap device")?;
     }
-    Ok(())
+    // A connection for each request would otherwise leave every port in TIME_WAIT.
+    Ok(fs::write("/proc/sys/net/ipv4/tcp_tw_reuse", "1")?)
+}
+
+/// A shell command that has the guest's Linux put off the tap device's interrupts while it is busy.
+pub fn defer_interrupts() -> String {
+    let device = format!("/sys/class/net/{GUEST_INTERFACE}");
+    format!("echo 2 >{device}/napi_defer_hard_irqs && echo 250000 >{device}/gro_flush_timeout")
 }
 
 /// Puts a guest on the tap device.

@@ -19,7 +19,9 @@ use ukl_vm::Accel;
 pub enum Measure {
     /// Instructions or nanoseconds per operation.
     Cost,
-    /// The part of the instructions that is the kernel's.
+    /// Instructions per operation, as the meter weighs them.
+    Counted,
+    /// The part of those that is the kernel's.
     Kernel,
     /// Locked instructions per operation.
     Locked,
@@ -85,7 +87,7 @@ impl Report {
         for program in ["gcc", "rustc", "qemu-system-x86_64"] {
             setup.insert(program.to_owned(), tools::version(program)?);
         }
-        Ok(Self { version: 1, accel, setup, rows: Vec::new(), histograms: Vec::new() })
+        Ok(Self { version: 2, accel, setup, rows: Vec::new(), histograms: Vec::new() })
     }
 
     /// Records the kernel that `bundle` runs on.
@@ -107,7 +109,8 @@ impl Report {
             (Measure::Cost, Accel::Icount) => "instructions",
             (Measure::Cost, Accel::Tcg) => "emulated ns",
             (Measure::Cost, Accel::Kvm) => "hardware ns",
-            (Measure::Kernel, _) => "kernel instructions",
+            (Measure::Counted, _) => "instructions, rep step 1/16",
+            (Measure::Kernel, _) => "the kernel's part of those",
             (Measure::Locked, _) => "locked instructions",
             (Measure::Interrupts, _) => "interrupts",
             (Measure::Notifications, _) => "device notifications",

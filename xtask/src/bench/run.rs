@@ -31,6 +31,10 @@ pub struct Settings {
     #[arg(long)]
     pub debian: bool,
 
+    /// Run the servers on linux with deferred interrupts too, which is its own way to take fewer
+    #[arg(long)]
+    pub deferred: bool,
+
     /// Draw a flame graph of each server too, in a boot that is not measured
     #[arg(long)]
     pub profile: bool,
@@ -104,7 +108,8 @@ impl Run<'_> {
         self.out.join(file_name(name, extension))
     }
 
-    /// Adds the `cost` of a number of `operations` to `report`, and saves its table of functions.
+    /// Adds the `cost` of a number of `operations` to `report`, and saves its table of functions
+    /// over that of the boot before.
     pub fn record_cost(
         &self,
         row: &str,
@@ -123,7 +128,7 @@ impl Run<'_> {
                 return Ok(());
             }
         };
-        add(Measure::Cost, counts.instructions());
+        add(Measure::Counted, counts.instructions());
         add(Measure::Kernel, counts.kernel_instructions());
         add(Measure::Locked, counts.locked_instructions() as f64);
         if counts.has_kernel_names() {

@@ -47,7 +47,7 @@ impl Client {
         Ok(())
     }
 
-    /// Makes `count` exchanges, going round `exchanges`, and begins one every `interval` at most.
+    /// Makes `count` exchanges, going round `exchanges`, and begins one every `interval` if it can.
     /// Returns their latencies, in microseconds.
     pub fn run(
         &mut self,
@@ -66,7 +66,8 @@ impl Client {
             let mut pause = PATIENCE;
             while let (Some(&index), Some(&exchange)) = (idle.front(), waiting.peek()) {
                 if let Some(early) = next_due.checked_duration_since(Instant::now()) {
-                    pause = early;
+                    // epoll would round a shorter wait up, and several would then be due at once.
+                    pause = early.saturating_sub(Duration::from_millis(1));
                     break;
                 }
                 in_flight[index] = Some(self.begin(index, exchange)?);

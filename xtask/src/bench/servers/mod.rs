@@ -47,11 +47,18 @@ struct Variant {
     bundle: Bundle,
     kernel: Option<DebianKernel>,
     extra_arg: Option<&'static str>,
+    defers_interrupts: bool,
 }
 
 impl Variant {
     fn new(name: &'static str, bundle: &Bundle) -> Self {
-        Self { name, bundle: bundle.clone(), kernel: None, extra_arg: None }
+        Self {
+            name,
+            bundle: bundle.clone(),
+            kernel: None,
+            extra_arg: None,
+            defers_interrupts: false,
+        }
     }
 }
 
@@ -64,6 +71,10 @@ impl Contest {
         let baseline = &bundles[0];
         if let Some(rival) = server.rival {
             variants.push(Variant { extra_arg: Some(rival), ..Variant::new(rival, baseline) });
+        }
+        if run.settings.deferred {
+            variants
+                .push(Variant { defers_interrupts: true, ..Variant::new("deferred", baseline) });
         }
         if run.settings.debian {
             let kernel = run.builder.debian_kernel(&baseline.linux)?;
@@ -134,6 +145,9 @@ impl Contest {
         trial.flags.cpus = NonZeroU8::new(shape.cpus());
         trial.flags.memory = Some(MEMORY);
         network::attach(&mut trial.flags);
+        if variant.defers_interrupts {
+            trial.flags.beside.push(network::defer_interrupts().into());
+        }
         if let Some(kernel) = &variant.kernel {
             trial.use_kernel(kernel);
         }
@@ -158,7 +172,7 @@ fn record(run: &Run, row: &str, variant: &str, sample: &Sample, report: &mut Rep
     let mut add = |measure, value| report.add(row, measure, variant, value);
     add(Measure::P99, sample.latency.value_at_quantile(0.99) as f64);
     add(Measure::LightP99, sample.light_latency.value_at_quantile(0.99) as f64);
-    add(Measure::Direct, 100.0 * sample.direct_share);
+    add(Measure::Direct, sample.direct_percent);
     if let Some(idle) = sample.idle {
         add(Measure::Idle, idle);
     }

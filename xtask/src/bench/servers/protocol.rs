@@ -56,7 +56,7 @@ pub struct Script {
 
 /// The content of the file that nginx serves.
 pub fn file() -> String {
-    format!("{:0FILE_BYTES$}", 600)
+    "x".repeat(FILE_BYTES)
 }
 
 impl Protocol {

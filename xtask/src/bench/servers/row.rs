@@ -17,6 +17,9 @@ use crate::bench::run::{Cost, Gauge};
 /// The exchanges that are timed at a tenth of full load.
 const LIGHT_EXCHANGES: usize = 500;
 
+/// The connections that give a server its data.
+const STORING_CONNECTIONS: usize = 4;
+
 /// Time for delayed acknowledgements to go, before the guest counts as idle.
 const SETTLE: Duration = Duration::from_millis(300);
 
@@ -39,8 +42,8 @@ pub struct Sample {
     pub latency: Histogram<u64>,
     /// The same at a tenth of full load.
     pub light_latency: Histogram<u64>,
-    /// The share of the guest's TCP segments, in and out, that took a fast path.
-    pub direct_share: f64,
+    /// The percentage of the guest's TCP segments, in and out, that took a fast path.
+    pub direct_percent: f64,
     /// Instructions in a second with nothing to do.
     pub idle: Option<f64>,
 }
@@ -49,10 +52,15 @@ impl Row {
     /// A row for each of `shapes` that `server` has, and each of `connections`.
     pub fn all(server: &'static Server, shapes: &[Shape], connections: &[u16]) -> Vec<Self> {
         let is_wanted = |shape: &&Shape| shapes.is_empty() || shapes.contains(shape);
-        let mut rows = Vec::new();
+        let mut rows = Vec::<Self>::new();
         for &shape in server.shapes.iter().filter(is_wanted) {
             let counts = if shape == Shape::One { &[1] } else { connections };
-            rows.extend(counts.iter().map(|&count| Self::new(server, shape, count.into())));
+            for &count in counts {
+                let row = Self::new(server, shape, count.into());
+                if rows.iter().all(|other| other.name != row.name) {
+                    rows.push(row);
+                }
+            }
         }
         rows
     }
@@ -77,13 +85,13 @@ impl Row {
             elapsed = began.elapsed();
             latency
         })?;
-        let direct_share = agent.counters()?.since(&counters_before).direct_share();
+        let direct_percent = agent.counters()?.since(&counters_before).direct_packets().percent();
 
         let interval = *self.light_interval.get_or_insert(elapsed * 10 / count as u32);
         let light_latency = client.run(&exchanges, LIGHT_EXCHANGES, interval)?;
         let idle = if self.shape == Shape::Get { idle_second(gauge)? } else { None };
         let requests = count * self.shape.requests_at_once();
-        Ok(Sample { requests, cost, latency, light_latency, direct_share, idle })
+        Ok(Sample { requests, cost, latency, light_latency, direct_percent, idle })
     }
 
     /// Gives the server its data, and returns a client whose connections have all been used.
@@ -91,7 +99,11 @@ impl Row {
         let script = self.server.protocol.script(self.shape);
         let ip: IpAddr = if self.shape == Shape::Ipv6 { GUEST_V6.into() } else { GUEST_V4.into() };
         let address = SocketAddr::new(ip, self.server.port);
-        Client::new(address, 4)?.run(&script.stores, script.stores.len(), Duration::ZERO)?;
+        Client::new(address, STORING_CONNECTIONS)?.run(
+            &script.stores,
+            script.stores.len(),
+            Duration::ZERO,
+        )?;
 
         let mut client = Client::new(address, self.connections)?;
         client.connect_all()?;

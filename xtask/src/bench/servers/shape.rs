@@ -1,5 +1,7 @@
 //! The shapes that a server's requests can have.
 
+use std::fmt;
+
 use clap::ValueEnum;
 
 /// Each differs from `Get` in one way.
@@ -35,7 +37,7 @@ impl Shape {
             Self::Set => "set",
             Self::Page => "get of 4 KiB",
             Self::Large => "get of 64 KiB",
-            Self::Pipeline => "pipeline of 16",
+            Self::Pipeline => "one of a pipeline of 16, with p99 for all",
             Self::Connect => "a connection for each request",
             Self::Ipv6 => "get over IPv6",
             Self::TwoCpus => "get on two CPUs",
@@ -64,5 +66,12 @@ impl Shape {
             Self::Large | Self::Pipeline | Self::Connect | Self::One => 5_000,
             _ => 20_000,
         }
+    }
+}
+
+impl fmt::Display for Shape {
+    /// Its name on the command line.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
     }
 }
