@@ -17,6 +17,10 @@ pub const MILLISECONDS_PER_TICK: u32 = 4;
 /// each script begins at such a multiple.
 const COARSEST_TIMER_TICKS: u32 = 64;
 
+/// Three seconds. Linux can put off its work on a new link for a second, and then flushes the
+/// routes. That would turn one reply of the first script away from the fast path.
+const LINK_SETTLING_TICKS: u32 = 750;
+
 /// The peer's timestamp when a script begins.
 const FIRST_TIMESTAMP: u32 = 10_000;
 
@@ -52,6 +56,9 @@ impl<'a, 'b> Scene<'a, 'b> {
         has_fast_paths: bool,
         script: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Trace> {
+        if number == 0 {
+            rig.ask(&format!("tick {LINK_SETTLING_TICKS} 0"))?;
+        }
         let first_tick = rig.ask(&format!("align {COARSEST_TIMER_TICKS}"))?.parse()?;
         rig.step(&[], &[], &[])?;
         let mut scene = Self {
