@@ -86,7 +86,8 @@ fn with_our_own_list_nothing_is_off() {
     assert!(!stderr.contains(WARNING), "{stderr}");
     let counters = counters_after_echoes(&guests, "");
     assert_paths(&counters, &[], &["bypass", "tcp_recv", "tcp_send", "requests", "replies"]);
-    assert_paths(&counters, &[], &["fast_reads", "fast_sends", "predicted"]);
+    // This server's reads usually wait for their request, and such a read is not a fast one.
+    assert_paths(&counters, &[], &["fast_sends", "predicted"]);
 }
 
 #[test]
@@ -95,7 +96,7 @@ fn linux_serves_in_place_of_the_socket_calls_and_the_fast_request() {
     write_list(&guests.folder, &["__sys_sendto", "ip_rcv_core"]);
     let counters = counters_after_echoes(&guests, "--reviewed list");
     let off = ["tcp_recv", "tcp_send", "requests", "predicted"];
-    assert_paths(&counters, &off, &["bypass", "fallback", "fast_reads", "fast_sends"]);
+    assert_paths(&counters, &off, &["bypass", "fallback", "fast_sends"]);
 }
 
 #[test]
