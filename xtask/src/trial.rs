@@ -27,13 +27,6 @@ const SPARE_BOOTS: usize = 4;
 /// The lines of output that a failure quotes.
 const QUOTED_LINES: usize = 8;
 
-/// A counter of /proc/ukl, in text that holds that file. Without one, it is 0.
-pub fn counter(text: &str, name: &str) -> u64 {
-    text.lines()
-        .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
-        .unwrap_or(0)
-}
-
 /// A guest that is about to boot.
 pub struct Trial<'a> {
     cache: &'a Cache<'a>,

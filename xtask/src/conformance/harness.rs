@@ -10,6 +10,7 @@ use cargo_ukl::Ui;
 use tempfile::NamedTempFile;
 use ukl_build::{Builder, Contents, Gate};
 use ukl_bundle::Bundle;
+use ukl_guest::Counters;
 use ukl_host::process::isolated;
 use ukl_host::{Key, tools};
 use ukl_image::FileCopy;
@@ -18,7 +19,7 @@ use ukl_manifest::{Mode, Size};
 use super::setting::{Form, Setting};
 use super::verdict::{Verdict, Verdicts};
 use crate::checkout;
-use crate::trial::{Trial, counter};
+use crate::trial::Trial;
 
 /// guest/runner.c, and the list of tests that it reads, in the guest.
 const RUNNER: &str = "/runner";
@@ -191,7 +192,7 @@ fn parse(output: &str, tests: &[Test], setting: Setting) -> Result<Verdicts> {
     let end = format!("{RESULT_MARK}end\n");
     let (results, system) = output.rsplit_once(&end).context("the runner did not finish")?;
     ensure!(system.starts_with("tainted 0\n"), "the kernel is tainted, in the setting {setting}");
-    let bypassed = counter(system, "bypass") > 0;
+    let bypassed = Counters::parse(system).get("bypass") > 0;
     ensure!(
         bypassed == (setting.mode >= Mode::Bypass && setting.ring() == 0),
         "the counters contradict the setting {setting}:\n{system}"

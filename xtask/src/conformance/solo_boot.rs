@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use anyhow::{Context, Result, ensure};
 use ukl_bundle::Bundle;
+use ukl_guest::Counters;
 use ukl_image::FileCopy;
 use ukl_manifest::Size;
 
@@ -11,7 +12,6 @@ use super::harness::{Batch, FailedBoot, Harness, Test};
 use super::setting::Setting;
 use super::verdict::{Verdict, Verdicts};
 use crate::checkout;
-use crate::trial::counter;
 
 /// guest/between-tests.sh, in the guest.
 const BETWEEN_TESTS: &str = "/between-tests.sh";
@@ -82,7 +82,7 @@ impl Harness<'_> {
 
 /// How far the counter `name` rose while a test ran.
 pub fn counted(verdict: &Verdict, name: &str) -> u64 {
-    counter(&verdict.output, &format!("counted {name}"))
+    Counters::parse(&verdict.output).get(&format!("counted {name}"))
 }
 
 fn before(test_name: &str) -> String {
@@ -105,8 +105,10 @@ fn counted_verdicts(jobs: &Verdicts, tests: &[Test]) -> Result<Verdicts> {
 
         let mut verdict = jobs.get(name).context("the runner lost a test")?.clone();
         verdict.output.push('\n');
+        let earlier = Counters::parse(&first.output);
+        let later = Counters::parse(&last.output);
         for name in COUNTERS {
-            let rise = counter(&last.output, name) - counter(&first.output, name);
+            let rise = later.get(name) - earlier.get(name);
             writeln!(verdict.output, "counted {name} {rise}")?;
         }
         verdicts.insert(name.clone(), verdict);
