@@ -80,8 +80,11 @@ static void watch_queue(struct net_device *dev, unsigned int index)
 
 	__netif_tx_lock(txq, smp_processor_id());
 	if (sq->napi.weight && !sq->reset && !__ukl_ring_is_empty(sq->vq)) {
-		/* Only the driver's own poll may empty a stopped queue, which it then wakes. */
-		if (is_open_ring(sq, txq))
+		/*
+		 * Only the driver's own poll may empty a stopped queue, which it then wakes.
+		 * If that poll is due, TCP waits for it as on Linux, and it looks once more.
+		 */
+		if (is_open_ring(sq, txq) && !napi_is_scheduled(&sq->napi))
 			watch_ring(sq, txq);
 		else
 			virtqueue_napi_schedule(&sq->napi, sq->vq);
