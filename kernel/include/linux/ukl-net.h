@@ -11,7 +11,6 @@ struct file;
 struct msghdr;
 struct napi_struct;
 struct netdev_queue;
-struct poll_table_struct;
 struct sk_buff;
 struct sock;
 struct virtqueue;
@@ -38,7 +37,7 @@ DECLARE_PER_CPU(bool, __ukl_in_spell);
 /* Whether its watchdog is near enough for the notification of a burst to wait. */
 DECLARE_PER_CPU(bool, __ukl_may_hold);
 
-__poll_t __ukl_poll(struct file *file, struct poll_table_struct *table);
+__poll_t __ukl_poll(struct file *file);
 int __ukl_send(struct sock *sk, struct msghdr *msg, size_t size);
 int __ukl_read(struct sock *sk, struct msghdr *msg, size_t size, int flags);
 void __ukl_watch_socket(const struct sock *sk);
@@ -120,9 +119,9 @@ static __always_inline void __ukl_before_schedule(void)
 
 #else /* Each hook does nothing, or what stock Linux does. */
 
-#define __ukl_poll(file, table)			vfs_poll(file, table)
 #define __ukl_get_buf(queue, len, context)	virtqueue_get_buf_ctx(queue, len, context)
 
+static inline __poll_t __ukl_poll(struct file *file) { return 0; }
 static inline bool __ukl_has_fast_tcp(void) { return false; }
 static inline bool __ukl_sends(void) { return false; }
 static inline int __ukl_send(struct sock *sk, struct msghdr *msg, size_t size) { return 0; }

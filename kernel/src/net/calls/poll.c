@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-/* epoll's question to a socket, past the file and socket layers. */
-#include <linux/poll.h>
+/* epoll's question to a TCP connection, past the file and socket layers. */
 #include <net/busy_poll.h>
 
+#include "../tcp/tcp.h"
 #include "tcp.h"
 
 /*
@@ -16,28 +16,25 @@ static __always_inline bool is_ready_to_send(struct sock *sk)
 	return inet_sk_state_load(sk) == TCP_ESTABLISHED && !READ_ONCE(sk->sk_shutdown) &&
 	       !READ_ONCE(sk->sk_err) && skb_queue_empty_lockless(&sk->sk_error_queue) &&
 	       !READ_ONCE(tcp_sk(sk)->urg_data) && READ_ONCE(sk->sk_rcvlowat) <= 1 &&
-	       __sk_stream_is_writeable(sk, 1);
+	       sk_stream_wspace(sk) >= sk_stream_min_wspace(sk) && has_room_to_send(sk, true);
 }
 
 /*
- * vfs_poll() for epoll. A healthy TCP connection has a short answer, unless this
- * is the first poll, which joins the wait queue.
+ * Returns all the events of @file if it is a healthy TCP connection, which always
+ * has some. Otherwise returns 0, and the file's own operation must be asked.
  *
- * Context: Process context, in any task. The caller keeps the file alive, and
- * holds the epoll instance's mutex. May sleep in the file's own operation.
+ * It needs no reference to @file. The last close takes the file out of each epoll
+ * instance, under that one's mutex, before it releases the socket.
+ *
+ * Context: Process context, in any task. The caller holds the mutex of an epoll
+ * instance that watches @file.
  */
-__poll_t __ukl_poll(struct file *file, struct poll_table_struct *table)
+__poll_t __ukl_poll(struct file *file)
 {
 	struct socket *sock = UKL_REVIEWED_FAST_POLL && __ukl_direct ? sock_from_file(file) : NULL;
-	const struct proto_ops *operations;
 
-	if (!sock || sk_can_busy_loop(sock->sk))
-		return vfs_poll(file, table);
-
-	operations = READ_ONCE(sock->ops);
-	if (operations->poll != tcp_poll)
-		return operations->poll ? operations->poll(file, sock, table) : 0;
-	if (table->_qproc || !is_plain_tcp(sock) || !is_ready_to_send(sock->sk))
-		return tcp_poll(file, sock, table);
+	if (!sock || !file_count(file) || READ_ONCE(sock->ops)->poll != tcp_poll ||
+	    !is_plain_tcp(sock) || sk_can_busy_loop(sock->sk) || !is_ready_to_send(sock->sk))
+		return 0;
 	return EPOLLOUT | EPOLLWRNORM | (tcp_epollin_ready(sock->sk, 1) ? EPOLLIN | EPOLLRDNORM : 0);
 }

@@ -39,7 +39,7 @@ static __always_inline enum ukl_miss check_send(struct sock *sk, struct msghdr *
 		return UKL_MISS_OPTION;
 	if (unlikely(!is_length_within(len, UKL_MAX_COPY)))
 		return UKL_MISS_SIZE;
-	if (unlikely(!sk_stream_memory_free(sk)))
+	if (unlikely(!has_room_to_send(sk, false)))
 		return UKL_MISS_WINDOW;
 	return check_connection(sk);
 }

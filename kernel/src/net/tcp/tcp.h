@@ -14,6 +14,21 @@
 #include "../misses.h"
 #include "../stack.h"
 
+/*
+ * __sk_stream_memory_free() for TCP, without its indirect call. A writer that
+ * would be woken, as @is_waking says, needs twice the room.
+ *
+ * Context: Any context.
+ */
+static __always_inline bool has_room_to_send(const struct sock *sk, bool is_waking)
+{
+	const struct tcp_sock *tp = tcp_sk(sk);
+	const u32 unsent = READ_ONCE(tp->write_seq) - READ_ONCE(tp->snd_nxt);
+
+	return READ_ONCE(sk->sk_wmem_queued) < READ_ONCE(sk->sk_sndbuf) &&
+	       unsent << is_waking < tcp_notsent_lowat(tp);
+}
+
 /* predict.c */
 bool __ukl_take_segment(struct sock *sk, struct sk_buff *skb);
 
