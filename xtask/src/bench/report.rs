@@ -35,6 +35,8 @@ pub enum Measure {
     P99,
     /// The same at a tenth of full load.
     LightP99,
+    /// The median at that load.
+    LightMedian,
     /// The 99th percentile as the guest sees it, in its own nanoseconds.
     GuestP99,
     /// Instructions in a second with nothing to do.
@@ -125,6 +127,8 @@ impl Report {
             (Measure::P99, _) => "p99, emulated us",
             (Measure::LightP99, Accel::Kvm) => "p99 at 1/10 load, hardware us",
             (Measure::LightP99, _) => "p99 at 1/10 load, emulated us",
+            (Measure::LightMedian, Accel::Kvm) => "median at 1/10 load, hardware us",
+            (Measure::LightMedian, _) => "median at 1/10 load, emulated us",
         };
         let row = find_or_push(
             &mut self.rows,

@@ -172,6 +172,7 @@ fn record(run: &Run, row: &str, variant: &str, sample: &Sample, report: &mut Rep
     let mut add = |measure, value| report.add(row, measure, variant, value);
     add(Measure::P99, sample.latency.value_at_quantile(0.99) as f64);
     add(Measure::LightP99, sample.light_latency.value_at_quantile(0.99) as f64);
+    add(Measure::LightMedian, sample.light_latency.value_at_quantile(0.5) as f64);
     add(Measure::Direct, sample.direct_percent);
     if let Some(idle) = sample.idle {
         add(Measure::Idle, idle);

@@ -15,7 +15,7 @@ use crate::bench::network::{GUEST_V4, GUEST_V6};
 use crate::bench::run::{Cost, Gauge};
 
 /// The exchanges that are timed at a tenth of full load.
-const LIGHT_EXCHANGES: usize = 500;
+const LIGHT_EXCHANGES: usize = 2_000;
 
 /// The connections that give a server its data.
 const STORING_CONNECTIONS: usize = 4;
@@ -88,6 +88,8 @@ impl Row {
         let direct_percent = agent.counters()?.since(&counters_before).direct_packets().percent();
 
         let interval = *self.light_interval.get_or_insert(elapsed * 10 / count as u32);
+        // A light load runs code that a full one does not, which QEMU must first translate.
+        client.run(&exchanges, LIGHT_EXCHANGES / 5, interval)?;
         let light_latency = client.run(&exchanges, LIGHT_EXCHANGES, interval)?;
         let idle = if self.shape == Shape::Get { idle_second(gauge)? } else { None };
         let requests = count * self.shape.requests_at_once();
