@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 /// The kernel's name for each reason for a miss, and what it means.
-const REASONS: [(&str, &str); 20] = [
+const REASONS: [(&str, &str); 21] = [
     ("busy", "another thread held the socket, or the device's queue was full"),
     ("control", "the message has control data"),
     ("corked", "a whole segment or more was behind a cork"),
@@ -16,14 +16,15 @@ const REASONS: [(&str, &str); 20] = [
     ("memory", "it needed a page fault, or memory was short"),
     ("merging", "it is bulk data, which GRO or the device merges"),
     ("neighbour", "the next hop's address was unknown or stale"),
+    ("observed", "a capture, a raw socket or a bridge must see it"),
+    ("off", "this kernel was built with the fast path off"),
     ("option", "the socket has an option that needs Linux's code"),
     ("route", "the route was new, or had changed"),
     ("segments", "several segments were queued"),
-    ("size", "the data is too large, or does not fit the buffer"),
+    ("size", "the data is too large"),
     ("state", "the connection was opening or closing"),
     ("unusual", "the packet or the page is unusual"),
     ("waiting", "there was nothing to read yet, and the call waits"),
-    ("watched", "a capture, a filter or a kernel option must see it"),
     ("window", "the peer's window, the congestion window or the send buffer was too small"),
 ];
 

@@ -35,6 +35,8 @@ static const char * const reasons[UKL_NR_MISSES] = {
 	[UKL_MISS_MEMORY] = "memory",
 	[UKL_MISS_MERGING] = "merging",
 	[UKL_MISS_NEIGHBOUR] = "neighbour",
+	[UKL_MISS_OBSERVED] = "observed",
+	[UKL_MISS_OFF] = "off",
 	[UKL_MISS_OPTION] = "option",
 	[UKL_MISS_ROUTE] = "route",
 	[UKL_MISS_SEGMENTS] = "segments",
@@ -42,7 +44,6 @@ static const char * const reasons[UKL_NR_MISSES] = {
 	[UKL_MISS_STATE] = "state",
 	[UKL_MISS_UNUSUAL] = "unusual",
 	[UKL_MISS_WAITING] = "waiting",
-	[UKL_MISS_WATCHED] = "watched",
 	[UKL_MISS_WINDOW] = "window",
 };
 

@@ -36,8 +36,11 @@
 /* A fast path that cannot have memory at once gives way to Linux's own path. */
 #define UKL_GFP		(GFP_NOWAIT | __GFP_NOMEMALLOC)
 
-/* The most that a fast path copies to or from the application, which it does with softirqs off. */
-#define UKL_MAX_COPY	(16 * 1024)
+/*
+ * The most that a fast path copies to or from the application, which it does with
+ * softirqs off. TLS's largest record, with its header and its tag, is within it.
+ */
+#define UKL_MAX_COPY	(17 * 1024)
 
 /*
  * Whether @len is at least 1, and at most @most.

@@ -84,7 +84,7 @@ static __always_inline bool is_plain_packet(const struct sk_buff *skb, const voi
  *
  * Context: The caller holds the RCU read lock.
  */
-static __always_inline bool is_watched(struct net_device *dev, bool is_v6)
+static __always_inline bool is_observed(struct net_device *dev, bool is_v6)
 {
 	const struct raw_hashinfo *raw = is_v6 ? &raw_v6_hashinfo : &raw_v4_hashinfo;
 	const unsigned int type = is_v6 ? ETH_P_IPV6 : ETH_P_IP;
@@ -114,8 +114,8 @@ static __always_inline enum ukl_miss check_packet(struct napi_struct *napi, stru
 		return UKL_MISS_UNUSUAL;
 	if (!(tcp_flag_word(tcp) & FINAL_FLAGS) && skb->len > ip_size + __tcp_hdrlen(tcp))
 		return UKL_MISS_MERGING;
-	if (is_watched(skb->dev, is_v6))
-		return UKL_MISS_WATCHED;
+	if (is_observed(skb->dev, is_v6))
+		return UKL_MISS_OBSERVED;
 	return pskb_may_pull(skb, ip_size + sizeof(*tcp)) ? UKL_NO_MISS : UKL_MISS_MEMORY;
 }
 

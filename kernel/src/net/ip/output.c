@@ -185,7 +185,7 @@ static __always_inline enum ukl_miss make_frame(struct sock *sk, struct sk_buff 
 	    skb_headroom(skb) < ip_size + LL_RESERVED_SPACE(dev))
 		return UKL_MISS_DEVICE;
 	if (dev_nit_active(dev))
-		return UKL_MISS_WATCHED;
+		return UKL_MISS_OBSERVED;
 	if (!fits_route(skb, ip_size, inet_csk(sk)->icsk_pmtu_cookie))
 		return UKL_MISS_SIZE;
 	if (inet_csk(sk)->icsk_ext_hdr_len)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The usual reads of a server: of a whole request, and of nothing. */
+/* The usual reads of a server: of a request or a part of one, and of nothing. */
 #include <net/busy_poll.h>
 
 #include "../busy.h"
@@ -7,7 +7,17 @@
 #include "tcp.h"
 
 /*
- * Says why a plain receive into @room bytes would do more than take @skb whole,
+ * The bytes of @skb that have been read. It is first in the receive queue of @sk.
+ *
+ * Context: The caller holds the socket's spinlock.
+ */
+static __always_inline u32 bytes_read(const struct sock *sk, const struct sk_buff *skb)
+{
+	return tcp_sk(sk)->copied_seq - TCP_SKB_CB(skb)->seq;
+}
+
+/*
+ * Says why a plain receive into @room bytes would do more than copy from @skb,
  * if it would. @skb is first in the receive queue, or NULL if that is empty.
  *
  * Context: The caller holds the socket's spinlock.
@@ -16,6 +26,7 @@ static __always_inline enum ukl_miss check_read(struct sock *sk, const struct sk
 						size_t room, int flags)
 {
 	const struct tcp_sock *tp = tcp_sk(sk);
+	size_t unread;
 
 	if (sock_owned_by_user_nocheck(sk))
 		return UKL_MISS_BUSY;
@@ -29,36 +40,39 @@ static __always_inline enum ukl_miss check_read(struct sock *sk, const struct sk
 			return UKL_MISS_STATE;
 		return flags & MSG_DONTWAIT && !sk_can_busy_loop(sk) ? UKL_NO_MISS : UKL_MISS_WAITING;
 	}
-	if (skb_queue_len(&sk->sk_receive_queue) > 1)
-		return UKL_MISS_SEGMENTS;
-	if (!is_length_within(skb->len, min_t(size_t, room, UKL_MAX_COPY)) ||
-	    TCP_SKB_CB(skb)->seq != tp->copied_seq)
-		return UKL_MISS_SIZE;
-	if (TCP_SKB_CB(skb)->tcp_flags & (TCPHDR_SYN | TCPHDR_FIN) || !skb_frags_readable(skb))
+	if (TCP_SKB_CB(skb)->tcp_flags & (TCPHDR_SYN | TCPHDR_FIN) || !skb_frags_readable(skb) ||
+	    bytes_read(sk, skb) >= skb->len)
 		return UKL_MISS_STATE;
+
+	unread = skb->len - bytes_read(sk, skb);
+	if (skb_queue_len(&sk->sk_receive_queue) > 1 && room > unread)
+		return UKL_MISS_SEGMENTS;
+	if (min(room, unread) > UKL_MAX_COPY)
+		return UKL_MISS_SIZE;
 	return TCP_SKB_CB(skb)->has_rxtstamp ? UKL_MISS_OPTION : UKL_NO_MISS;
 }
 
 /*
- * Copies all of @skb to the application's @to, and returns whether that worked.
- * If not, @to is where it was.
+ * Copies @len bytes of @skb, from @offset, to the application's @to, and returns
+ * whether that worked. If not, @to is where it was.
  *
  * Context: Any process context. Never waits for a page fault.
  */
-static __always_inline bool copy_request(const struct sk_buff *skb, struct iov_iter *to)
+static __always_inline bool copy_request(const struct sk_buff *skb, u32 offset, u32 len,
+					 struct iov_iter *to)
 {
 	void __user *buffer = to->ubuf + to->iov_offset;
 	bool is_copied;
 
 	pagefault_disable();
-	if (iter_is_ubuf(to) && !skb_is_nonlinear(skb) && access_ok(buffer, skb->len)) {
-		is_copied = !__copy_to_user_inatomic(buffer, skb->data, skb->len);
+	if (iter_is_ubuf(to) && !skb_is_nonlinear(skb) && access_ok(buffer, len)) {
+		is_copied = !__copy_to_user_inatomic(buffer, skb->data + offset, len);
 		if (is_copied) {
-			to->iov_offset += skb->len;
-			to->count -= skb->len;
+			to->iov_offset += len;
+			to->count -= len;
 		}
 	} else {
-		is_copied = !skb_copy_datagram_iter(skb, 0, to, skb->len);
+		is_copied = !skb_copy_datagram_iter(skb, offset, to, len);
 	}
 	pagefault_enable();
 	return is_copied;
@@ -113,27 +127,31 @@ static __always_inline enum ukl_miss read_request(struct sock *sk, struct msghdr
 
 	*result = -EAGAIN;
 	if (skb) {
-		if (!copy_request(skb, &msg->msg_iter))
+		const u32 offset = bytes_read(sk, skb);
+		const u32 len = min_t(size_t, size, skb->len - offset);
+
+		if (!copy_request(skb, offset, len, &msg->msg_iter))
 			return UKL_MISS_MEMORY;
-		*result = skb->len;
-		WRITE_ONCE(tp->copied_seq, tp->copied_seq + skb->len);
+		*result = len;
+		WRITE_ONCE(tp->copied_seq, tp->copied_seq + len);
 		tcp_rcv_space_adjust(sk);
-		retire_request(sk, skb);
+		if (offset + len == skb->len)
+			retire_request(sk, skb);
 	}
 	__tcp_cleanup_rbuf(sk, *result);
 	return UKL_NO_MISS;
 }
 
 /*
- * Reads the socket's only segment into @msg, and returns its length, or -EAGAIN
- * if there is none and the call may not wait. Returns 0, having taken nothing, if
- * the rest of tcp_recvmsg() must do the work.
+ * Reads from the socket's first segment into @msg, and returns the length, or
+ * -EAGAIN if there is none and the call may not wait. Returns 0, having taken
+ * nothing, if the rest of tcp_recvmsg() must do the work.
  *
  * Context: Process context, from tcp_recvmsg(). Does not sleep.
  */
 int __ukl_read(struct sock *sk, struct msghdr *msg, size_t size, int flags)
 {
-	enum ukl_miss reason = UKL_MISS_WATCHED;
+	enum ukl_miss reason = UKL_MISS_OFF;
 	int result = 0;
 
 	if (UKL_REVIEWED_FAST_READ)

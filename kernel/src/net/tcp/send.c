@@ -16,7 +16,7 @@ int __ukl_send(struct sock *sk, struct msghdr *msg, size_t size)
 
 	note_sending();
 	if (!UKL_PLAIN_STACK)
-		reason = UKL_MISS_WATCHED;
+		reason = UKL_MISS_OFF;
 	else if (!(READ_ONCE(sk->sk_route_caps) & NETIF_F_LOOPBACK))
 		reason = __ukl_send_reply(sk, msg, size);
 

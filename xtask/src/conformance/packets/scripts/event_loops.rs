@@ -143,5 +143,5 @@ pub fn a_request_wakes_a_loop_that_was_busy(scene: &mut Scene) -> Result<()> {
 
 /// The sockets are always writable, so `epoll_wait` always has events.
 pub fn requests_reach_a_loop_that_never_sleeps(scene: &mut Scene) -> Result<()> {
-    request_during_epoll_wait(scene, EPOLLIN | EPOLLOUT, FEW)
+    scene.counted("polled", |scene| request_during_epoll_wait(scene, EPOLLIN | EPOLLOUT, FEW))
 }

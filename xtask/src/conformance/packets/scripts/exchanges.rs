@@ -45,6 +45,32 @@ pub fn ping_pong_without_options(scene: &mut Scene) -> Result<()> {
     play_ping_pong(scene, offer)
 }
 
+/// A TLS library reads each record's header by itself, and writes records of up to 16 KiB and a tag.
+pub fn records_are_read_in_two_parts(scene: &mut Scene) -> Result<()> {
+    const HEADER: u32 = 5;
+    const LARGEST_RECORD: u32 = HEADER + (16 << 10) + 17;
+
+    scene.open(Offer::USUAL)?;
+    // This opens the congestion window.
+    scene.write(40_000)?;
+    scene.settle()?;
+    for bodies in [&[40][..], &[900], &[30, 700, 1], &[200, 200]] {
+        for body in bodies {
+            scene.request(HEADER + body)?;
+        }
+        for length in bodies.iter().flat_map(|&body| [HEADER, body]) {
+            scene.counted("fast_reads", |scene| {
+                ensure!(scene.read(length)? == length, "a part of a record is missing");
+                Ok(())
+            })?;
+        }
+        scene.write(LARGEST_RECORD)?;
+        scene.write(HEADER + 100)?;
+        scene.settle()?;
+    }
+    Ok(())
+}
+
 /// virtio-net copies a frame of up to 128 bytes. It builds on the buffer of a longer one, if that
 /// has room to spare, and otherwise copies what fits.
 pub fn requests_around_the_copy_break(scene: &mut Scene) -> Result<()> {

@@ -78,6 +78,7 @@ fn for_any_card() -> Vec<Script> {
             ping_pong,
             ping_pong_without_timestamps,
             ping_pong_without_options,
+            records_are_read_in_two_parts,
             requests_around_the_copy_break,
             unread_requests_around_the_copy_break,
             requests_of_many_segments,
