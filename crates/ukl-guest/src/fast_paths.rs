@@ -4,8 +4,8 @@ use anyhow::Result;
 use ukl_bundle::Bundle;
 use ukl_manifest::Mode;
 
-/// Each of these hooks into a layer that a fast request or reply passes by, so a kernel that has
-/// one takes neither. The kernel's own list is `UKL_PLAIN_STACK`.
+/// Each of these hooks into a layer between TCP and the driver, so a kernel that has one takes no
+/// fast path past those layers. The kernel's own list is `UKL_PLAIN_STACK`.
 const BLOCKING_OPTIONS: [&str; 10] = [
     "CONFIG_NETFILTER",
     "CONFIG_XFRM",

@@ -1,12 +1,14 @@
 //! Commands on the host that give a server its work.
 
 use std::ffi::{OsStr, OsString};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::Signal;
 use ukl_host::interrupt;
+use ukl_host::process::Group;
 
 use crate::ports::guest_tcp_ports;
 use crate::{Agent, Handle, Plan};
@@ -56,34 +58,32 @@ impl Load {
 
 /// Runs the readiness `command` until it succeeds.
 fn await_success(command: &OsStr, agent: &mut Agent) -> Result<()> {
-    let began = Instant::now();
-    loop {
-        let status = shell(command)?;
+    let deadline = Instant::now() + READY_LIMIT;
+    let mut attempt = Group::spawn(&mut shell(command), Signal::KILL)?;
+    while Instant::now() < deadline {
+        thread::sleep(READY_PAUSE);
+        interrupt::check()?;
+        let Some(status) = attempt.child().try_wait()? else { continue };
         if status.success() {
             return Ok(());
         }
-        interrupt::check()?;
         let cannot_run = status.code().is_some_and(|code| SHELL_CANNOT_RUN.contains(&code));
         ensure!(!cannot_run, "the readiness command cannot be run");
         // Any request shows whether the guest is still there.
         agent.counters().context("the readiness command has not succeeded")?;
-        let limit = READY_LIMIT.as_secs();
-        ensure!(
-            began.elapsed() < READY_LIMIT,
-            "the readiness command has not succeeded in {limit} seconds"
-        );
-        thread::sleep(READY_PAUSE);
+        attempt = Group::spawn(&mut shell(command), Signal::KILL)?;
     }
+    bail!("the readiness command has not succeeded in {} seconds", READY_LIMIT.as_secs())
 }
 
 fn run(purpose: &str, command: &OsStr) -> Result<()> {
-    let status = shell(command)?;
+    let status = shell(command).status().context("cannot run sh")?;
     ensure!(status.success(), "the {purpose} command failed with {status}");
     Ok(())
 }
 
-fn shell(command: &OsStr) -> Result<ExitStatus> {
+fn shell(command: &OsStr) -> Command {
     let mut shell = Command::new("sh");
     shell.arg("-c").arg(command).stdin(Stdio::null()).stdout(io::stderr());
-    shell.status().context("cannot run sh")
+    shell
 }

@@ -1,4 +1,4 @@
-//! The clock and the statistics that `compare` and the benchmarks share.
+//! Taking the cost of a guest's work, and the spread of several such costs.
 
 use std::time::Instant;
 
@@ -8,7 +8,7 @@ use ukl_vm::Accel;
 use crate::Handle;
 
 /// What a guest's work is counted in.
-pub enum Clock<'a> {
+pub enum Stopwatch<'a> {
     /// The monitor's count of instructions. It takes in interrupts and every process, but no idle
     /// time.
     Instructions(&'a Handle),
@@ -16,8 +16,8 @@ pub enum Clock<'a> {
     HostTime(Instant),
 }
 
-impl<'a> Clock<'a> {
-    /// The best clock for a boot under `accel`.
+impl<'a> Stopwatch<'a> {
+    /// The best one for a boot under `accel`.
     pub fn new(boot: &'a Handle, accel: Accel) -> Self {
         match accel {
             Accel::Icount => Self::Instructions(boot),

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use signal_hook::consts::SIGTERM;
 use ukl_bundle::Bundle;
-use ukl_guest::measure::{Clock, Spread};
+use ukl_guest::measure::{Spread, Stopwatch};
 use ukl_guest::{Capture, Counters, Exit, Guest, Handle, Load, Streams, Supervisor};
 use ukl_host::{Cache, interrupt};
 use ukl_manifest::Mode;
@@ -98,8 +98,11 @@ impl Compare {
         } else if spread(&on_linux).overlaps(spread(&in_ring0)) {
             println!("The difference is within noise: the two ranges overlap");
         }
-        if let (Mode::Shortcut, Some(counters)) = (mode, &in_ring0[0].counters) {
-            print_paths(counters);
+        if mode == Mode::Shortcut && comparison.load.is_some() {
+            match &in_ring0[0].counters {
+                Some(counters) => print_paths(counters),
+                None => println!("The load stopped the server, so its counters could not be read"),
+            }
         }
         Ok(())
     }
@@ -133,6 +136,7 @@ impl Comparison<'_> {
             errors.text()
         );
         let (cost, counters) = under_load.transpose()?.unzip();
+        let counters = counters.flatten();
         let cost = cost.unwrap_or(outcome.ran.as_nanos() as u64);
         Ok(Sample { cost, output: output.text(), counters })
     }
@@ -147,15 +151,13 @@ impl Comparison<'_> {
     }
 }
 
-/// The cost of `load`, and how far the counters rose under it.
-fn measure_load(load: &Load, boot: &Handle, accel: Accel) -> Result<(u64, Counters)> {
+/// The cost of `load`, and how far the counters rose under it, unless it has stopped its server.
+fn measure_load(load: &Load, boot: &Handle, accel: Accel) -> Result<(u64, Option<Counters>)> {
     load.await_server(boot)?;
     let mut agent = boot.agent()?;
     let before = agent.counters()?;
-    let (cost, ()) = Clock::new(boot, accel).measure(|| load.run())?;
-    // A load may end by stopping its server.
-    let after = agent.counters().unwrap_or_default();
-    Ok((cost, after.since(&before)))
+    let (cost, ()) = Stopwatch::new(boot, accel).measure(|| load.run())?;
+    Ok((cost, agent.counters().ok().map(|after| after.since(&before))))
 }
 
 fn spread(samples: &[Sample]) -> Spread {
@@ -182,6 +184,11 @@ fn print_paths(counters: &Counters) {
     }
     if counters.has_counted_calls() {
         println!("fast   {:.0}% of {} reads and sends on TCP", calls.percent(), calls.all);
+    }
+
+    let past_the_socket_layer = counters.get("tcp_send") + counters.get("tcp_recv");
+    if calls.all > 0 && past_the_socket_layer + counters.get("fast_files") == 0 {
+        println!("missed {:>9} calls     they came through the file and socket layers", calls.all);
     }
 
     let is_hot = |count: u64, all: u64| 100 * count >= LEAST_MISS_PERCENT * all;
