@@ -32,6 +32,8 @@ pub struct Trial<'a> {
     cache: &'a Cache<'a>,
     bundle: &'a Bundle,
     pub flags: Flags,
+    /// Shell commands that must succeed before the application starts.
+    startup: Vec<Text>,
     /// The application's standard input and output, if the caller has the other end.
     dialogue: Option<UnixStream>,
 }
@@ -48,7 +50,7 @@ impl<'a> Trial<'a> {
             experiment: Experiment { parallel: true, ..Experiment::default() },
             ..Flags::default()
         };
-        Self { cache, bundle, flags, dialogue: None }
+        Self { cache, bundle, flags, startup: Vec::new(), dialogue: None }
     }
 
     /// Boots Debian's kernel in place of the bundle's.
@@ -65,6 +67,12 @@ impl<'a> Trial<'a> {
     /// As `--env` does.
     pub fn set_env(&mut self, name: &str, value: impl ToString) {
         self.flags.env.push((name.into(), value.to_string().into()));
+    }
+
+    /// Has the shell `command` succeed before the application starts.
+    pub fn run_first(&mut self, command: &str) {
+        self.flags.programs.push("/bin/sh".into());
+        self.startup.push(command.into());
     }
 
     /// As `--file` does.
@@ -171,7 +179,8 @@ impl<'a> Trial<'a> {
     }
 
     fn reserve(&self) -> Result<Guest> {
-        let plan = ukl_guest::resolve(self.flags.clone(), self.bundle.defaults())?;
+        let mut plan = ukl_guest::resolve(self.flags.clone(), self.bundle.defaults())?;
+        plan.startup.extend(self.startup.clone());
         Guest::reserve(plan, self.cache)
     }
 

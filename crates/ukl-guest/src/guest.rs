@@ -117,6 +117,7 @@ impl Guest {
                 cpu_model: experiment.cpu_model.as_deref(),
                 parallel: experiment.parallel,
                 clock: experiment.clock,
+                kernel_arguments: experiment.kernel_arguments,
                 debugger: debugger.as_ref().map(AsFd::as_fd),
                 plugin: experiment.plugin.as_ref().map(|plugin| ukl_vm::Plugin {
                     library: &plugin.library,

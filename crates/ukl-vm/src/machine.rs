@@ -37,6 +37,8 @@ pub struct Execution<'a> {
     pub parallel: bool,
     /// What the kernel tells the time by.
     pub clock: Clock,
+    /// More words for the kernel's command line.
+    pub kernel_arguments: &'a [&'a str],
     /// A listening socket. The machine waits for gdb to connect, before its first instruction.
     pub debugger: Option<BorrowedFd<'a>>,
     /// Code that watches the emulator.

@@ -10,11 +10,13 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Error, Result};
-use ukl_guest::{Addressing, Flags, Lease};
+use ukl_guest::{Addressing, Lease};
 use ukl_host::Cache;
 use ukl_host::cache::DIR_VARIABLE;
 use ukl_host::process::{command, output};
 use ukl_host::tools::{self, Tool, tool};
+
+use crate::trial::Trial;
 
 pub const TOOLS: &[Tool] = &[tool("ip", "iproute2"), tool("unshare", "util-linux")];
 
@@ -24,7 +26,7 @@ pub const GUEST_V6: Ipv6Addr = Ipv6Addr::new(0xfd00, 0x77, 0, 0, 0, 0, 0, 2);
 const TAP: &str = "tap0";
 
 /// The tap device's name in the guest, where the user-mode network comes first.
-const GUEST_INTERFACE: &str = "eth1";
+pub const GUEST_INTERFACE: &str = "eth1";
 
 /// Set in the copy of this program that runs in the namespace.
 const INSIDE: &str = "UKL_BENCH_IN_NAMESPACE";
@@ -78,17 +80,11 @@ pub fn set_up() -> Result<()> {
     Ok(fs::write("/proc/sys/net/ipv4/tcp_tw_reuse", "1")?)
 }
 
-/// A shell command that has the guest's Linux put off the tap device's interrupts while it is busy.
-pub fn defer_interrupts() -> String {
-    let device = format!("/sys/class/net/{GUEST_INTERFACE}");
-    format!("echo 2 >{device}/napi_defer_hard_irqs && echo 250000 >{device}/gro_flush_timeout")
-}
-
 /// Puts a guest on the tap device.
-pub fn attach(flags: &mut Flags) {
+pub fn attach(trial: &mut Trial) {
     let lease = Lease { address: GUEST_V4, prefix: 24, gateway: None, dns: Vec::new() };
-    flags.tap = Some(TAP.into());
-    flags.ip = Some(Addressing::Static(lease));
-    flags.programs.push("ip".into());
-    flags.beside.push(format!("ip address add {GUEST_V6}/64 dev {GUEST_INTERFACE} nodad").into());
+    trial.flags.tap = Some(TAP.into());
+    trial.flags.ip = Some(Addressing::Static(lease));
+    trial.flags.programs.push("ip".into());
+    trial.run_first(&format!("ip address add {GUEST_V6}/64 dev {GUEST_INTERFACE} nodad"));
 }

@@ -21,6 +21,8 @@ pub enum Measure {
     Cost,
     /// Instructions per operation, as the meter weighs them.
     Counted,
+    /// The same at a tenth of full load.
+    LightCounted,
     /// The part of those that is the kernel's.
     Kernel,
     /// Locked instructions per operation.
@@ -112,6 +114,7 @@ impl Report {
             (Measure::Cost, Accel::Tcg) => "emulated ns",
             (Measure::Cost, Accel::Kvm) => "hardware ns",
             (Measure::Counted, _) => "instructions, rep step 1/16",
+            (Measure::LightCounted, _) => "instructions at 1/10 load",
             (Measure::Kernel, _) => "the kernel's part of those",
             (Measure::Locked, _) => "locked instructions",
             (Measure::Interrupts, _) => "interrupts",

@@ -31,9 +31,9 @@ pub struct Settings {
     #[arg(long)]
     pub debian: bool,
 
-    /// Run the servers on linux with deferred interrupts too, which is its own way to take fewer
+    /// Run the servers on linux with each of its own ways to take fewer interrupts too
     #[arg(long)]
-    pub deferred: bool,
+    pub tuned: bool,
 
     /// Draw a flame graph of each server too, in a boot that is not measured
     #[arg(long)]
@@ -69,6 +69,16 @@ pub enum Gauge {
 pub enum Cost {
     Counted(Counts),
     Timed(Duration),
+}
+
+impl Cost {
+    /// Its instructions, if they were counted.
+    pub fn instructions(&self) -> Option<f64> {
+        match self {
+            Self::Counted(counts) => Some(counts.instructions()),
+            Self::Timed(_) => None,
+        }
+    }
 }
 
 impl Run<'_> {

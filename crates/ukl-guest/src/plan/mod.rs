@@ -132,6 +132,8 @@ pub struct Experiment {
     pub least_memory: bool,
     /// What the kernel tells the time by.
     pub clock: Clock,
+    /// More words for the kernel's command line.
+    pub kernel_arguments: &'static [&'static str],
     /// One more interface, which init leaves alone.
     pub cable: Option<Cable>,
     /// Code that watches the emulator.

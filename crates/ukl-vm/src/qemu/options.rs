@@ -125,6 +125,9 @@ impl Options {
         self.add("-initrd", &initramfs);
         let mut command_line = kernel_command_line(Platform::Qemu(machine.execution.accel));
         command_line += clock_arguments(machine.execution.clock);
+        for argument in machine.execution.kernel_arguments {
+            command_line += &format!(" {argument}");
+        }
         self.add("-append", &command_line);
         Ok(())
     }

@@ -5,6 +5,7 @@ mod client;
 mod protocol;
 mod row;
 mod shape;
+mod tuning;
 
 use std::num::NonZeroU8;
 use std::thread;
@@ -21,6 +22,7 @@ pub use self::catalog::Server;
 use self::protocol::Protocol;
 use self::row::{Row, Sample};
 pub use self::shape::Shape;
+use self::tuning::Tuning;
 use super::network;
 use super::report::{Measure, Report};
 use super::run::{Gauge, Run};
@@ -47,18 +49,12 @@ struct Variant {
     bundle: Bundle,
     kernel: Option<DebianKernel>,
     extra_arg: Option<&'static str>,
-    defers_interrupts: bool,
+    tuning: Option<Tuning>,
 }
 
 impl Variant {
     fn new(name: &'static str, bundle: &Bundle) -> Self {
-        Self {
-            name,
-            bundle: bundle.clone(),
-            kernel: None,
-            extra_arg: None,
-            defers_interrupts: false,
-        }
+        Self { name, bundle: bundle.clone(), kernel: None, extra_arg: None, tuning: None }
     }
 }
 
@@ -72,9 +68,11 @@ impl Contest {
         if let Some(rival) = server.rival {
             variants.push(Variant { extra_arg: Some(rival), ..Variant::new(rival, baseline) });
         }
-        if run.settings.deferred {
-            variants
-                .push(Variant { defers_interrupts: true, ..Variant::new("deferred", baseline) });
+        if run.settings.tuned {
+            variants.extend(Tuning::ALL.map(|tuning| Variant {
+                tuning: Some(tuning),
+                ..Variant::new(tuning.name(), baseline)
+            }));
         }
         if run.settings.debian {
             let kernel = run.builder.debian_kernel(&baseline.linux)?;
@@ -144,9 +142,9 @@ impl Contest {
         let mut trial = run.trial(&variant.bundle, &args);
         trial.flags.cpus = NonZeroU8::new(shape.cpus());
         trial.flags.memory = Some(MEMORY);
-        network::attach(&mut trial.flags);
-        if variant.defers_interrupts {
-            trial.flags.beside.push(network::defer_interrupts().into());
+        network::attach(&mut trial);
+        if let Some(tuning) = variant.tuning {
+            tuning.apply(&mut trial);
         }
         if let Some(kernel) = &variant.kernel {
             trial.use_kernel(kernel);
@@ -173,6 +171,9 @@ fn record(run: &Run, row: &str, variant: &str, sample: &Sample, report: &mut Rep
     add(Measure::P99, sample.latency.value_at_quantile(0.99) as f64);
     add(Measure::LightP99, sample.light_latency.value_at_quantile(0.99) as f64);
     add(Measure::LightMedian, sample.light_latency.value_at_quantile(0.5) as f64);
+    if let Some(instructions) = sample.light_instructions {
+        add(Measure::LightCounted, instructions);
+    }
     add(Measure::Direct, sample.direct_percent);
     if let Some(idle) = sample.idle {
         add(Measure::Idle, idle);

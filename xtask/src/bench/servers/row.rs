@@ -42,6 +42,8 @@ pub struct Sample {
     pub latency: Histogram<u64>,
     /// The same at a tenth of full load.
     pub light_latency: Histogram<u64>,
+    /// Instructions for a request at that load, if they are counted.
+    pub light_instructions: Option<f64>,
     /// The percentage of the guest's TCP segments, in and out, that took a fast path.
     pub direct_percent: f64,
     /// Instructions in a second with nothing to do.
@@ -90,10 +92,22 @@ impl Row {
         let interval = *self.light_interval.get_or_insert(elapsed * 10 / count as u32);
         // A light load runs code that a full one does not, which QEMU must first translate.
         client.run(&exchanges, LIGHT_EXCHANGES / 5, interval)?;
-        let light_latency = client.run(&exchanges, LIGHT_EXCHANGES, interval)?;
+        let (light_cost, light_latency) =
+            gauge.measure(|| client.run(&exchanges, LIGHT_EXCHANGES, interval))?;
+        let light_requests = LIGHT_EXCHANGES * self.shape.requests_at_once();
+        let light_instructions = light_cost.instructions().map(|all| all / light_requests as f64);
+
         let idle = if self.shape == Shape::Get { idle_second(gauge)? } else { None };
         let requests = count * self.shape.requests_at_once();
-        Ok(Sample { requests, cost, latency, light_latency, direct_percent, idle })
+        Ok(Sample {
+            requests,
+            cost,
+            latency,
+            light_latency,
+            light_instructions,
+            direct_percent,
+            idle,
+        })
     }
 
     /// Gives the server its data, and returns a client whose connections have all been used.
@@ -132,8 +146,5 @@ fn idle_second(gauge: &Gauge) -> Result<Option<f64>> {
         thread::sleep(Duration::from_secs(1));
         Ok(())
     })?;
-    Ok(match cost {
-        Cost::Counted(counts) => Some(counts.instructions()),
-        Cost::Timed(_) => None,
-    })
+    Ok(cost.instructions())
 }
