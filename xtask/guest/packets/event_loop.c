@@ -1,4 +1,5 @@
 /* What epoll says of the connections, and one turn of a server's event loop. */
+#include <err.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/epoll.h>
@@ -11,6 +12,9 @@
 
 /* As long as a server's next timer might be. The guest's time stands still, so it never ends. */
 #define TIMEOUT_MILLISECONDS 100
+
+/* The turns for which a busy loop keeps its CPU. */
+#define BUSY_TURNS 2000
 
 /* The order of a turn's calls. The host's words/event_loop.rs has the same list. */
 enum order { READS_FIRST, EACH_IN_TURN };
@@ -145,4 +149,20 @@ COMMAND(await_readable)
 {
 	while (count_readable() < arguments[0])
 		give_way();
+}
+
+/*
+ * COUNT FD: as await_readable, for a loop with a backlog. It reads FD, which has no input, and
+ * gives way only now and then, so the frames come while it polls the device itself.
+ */
+COMMAND(await_readable_busily)
+{
+	char byte;
+
+	for (int turn = 0; count_readable() < arguments[0]; turn++) {
+		if (turn % BUSY_TURNS == 0)
+			give_way();
+		if (read(arguments[1], &byte, 1) >= 0)
+			errx(1, "a socket that should be quiet has input");
+	}
 }

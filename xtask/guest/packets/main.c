@@ -48,6 +48,7 @@ static const struct command {
 	ON(LAST_CPU, prepare),
 	ON(LAST_CPU, serve),
 	ON(LAST_CPU, await_readable),
+	ON(LAST_CPU, await_readable_busily),
 	ON(LAST_CPU, setsockopt),
 	ON(LAST_CPU, getsockopt),
 	ON(LAST_CPU, add_extension),

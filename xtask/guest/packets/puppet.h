@@ -52,6 +52,7 @@ COMMAND(poll);
 COMMAND(prepare);
 COMMAND(serve);
 COMMAND(await_readable);
+COMMAND(await_readable_busily);
 
 /* interface.c */
 void raise_interface(const char *mac);

@@ -5,6 +5,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -15,6 +16,10 @@ use super::frames::{self, Frame, RawFrame};
 
 /// A guest that says nothing for this long never will.
 const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Lets the application begin to wait for frames, before they come. No trace depends on it, but
+/// frames that come sooner are received by an interrupt.
+const HEAD_START: Duration = Duration::from_millis(10);
 
 /// Whether frames from the guest get through.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -200,6 +205,7 @@ impl<'a> Rig<'a> {
                 self.tell(&work[1..])?;
                 self.tell(ending)?;
                 let answers = self.read_answers(1)?;
+                thread::sleep(HEAD_START);
                 self.send_burst(frames)?;
                 Ok(answers)
             }

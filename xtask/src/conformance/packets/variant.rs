@@ -71,10 +71,13 @@ impl Variant {
         }
     }
 
+    pub fn cpus(self) -> u8 {
+        if matches!(self, Self::TwoCpus | Self::Debug) { 2 } else { 1 }
+    }
+
     /// How it runs in `mode`.
     pub fn setting(self, mode: Mode) -> Setting {
-        let cpus = if matches!(self, Self::TwoCpus | Self::Debug) { 2 } else { 1 };
-        Setting { debug: self == Self::Debug && mode.is_ring0(), ..Setting::new(mode, cpus) }
+        Setting { debug: self == Self::Debug && mode.is_ring0(), ..Setting::new(mode, self.cpus()) }
     }
 
     /// `contents`, with the kernel that it needs in `mode`.

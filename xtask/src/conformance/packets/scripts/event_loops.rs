@@ -143,5 +143,20 @@ pub fn a_request_wakes_a_loop_that_was_busy(scene: &mut Scene) -> Result<()> {
 
 /// The sockets are always writable, so `epoll_wait` always has events.
 pub fn requests_reach_a_loop_that_never_sleeps(scene: &mut Scene) -> Result<()> {
-    scene.counted("polled", |scene| request_during_epoll_wait(scene, EPOLLIN | EPOLLOUT, FEW))
+    request_during_epoll_wait(scene, EPOLLIN | EPOLLOUT, FEW)
+}
+
+/// A round's requests may come just as the loop gives way, so there are many rounds.
+pub fn a_busy_loop_polls_for_its_requests(scene: &mut Scene) -> Result<()> {
+    open_many(scene, FEW)?;
+    scene.watch_each_for(EPOLLIN | EPOLLOUT)?;
+    scene.counted("polled", |scene| {
+        for order in [Order::ReadsFirst, Order::EachInTurn].repeat(8) {
+            scene.request_from_each(REQUEST)?;
+            scene.serve_twice_busily(order, FEW - 1, REQUEST)?;
+            ensure!(has_every_reply_come(scene), "a reply has not come");
+        }
+        Ok(())
+    })?;
+    scene.inspect_each()
 }

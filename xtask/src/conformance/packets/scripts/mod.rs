@@ -50,6 +50,10 @@ pub fn for_variant(variant: Variant) -> Vec<Script> {
     if variant.card() == Card::Virtio {
         scripts.extend(for_virtio());
     }
+    // A loop leaves the ring to its interrupt while another CPU is idle.
+    if variant.card() == Card::Virtio && variant.cpus() == 1 {
+        scripts.extend(scripts! { event_loops: [a_busy_loop_polls_for_its_requests] });
+    }
     if variant.has_offloads() {
         scripts.extend(for_offloads());
     }

@@ -67,9 +67,24 @@ impl Scene<'_, '_> {
     /// Two turns. While the application is in `epoll_wait` between them, the first `count`
     /// connections send a request of `length` bytes.
     pub fn serve_twice(&mut self, order: Order, count: usize, length: u32) -> Result<()> {
+        self.serve_around(format!("await_readable {count}"), order, count, length)
+    }
+
+    /// As [`Self::serve_twice`], but the application goes on reading the next connection meanwhile.
+    pub fn serve_twice_busily(&mut self, order: Order, count: usize, length: u32) -> Result<()> {
+        let quiet = self.connections[count].fd.context("the application has no such socket")?;
+        self.serve_around(format!("await_readable_busily {count} {quiet}"), order, count, length)
+    }
+
+    fn serve_around(
+        &mut self,
+        wait: String,
+        order: Order,
+        count: usize,
+        length: u32,
+    ) -> Result<()> {
         let frames = self.frames_from_each(0..count, |peer| peer.data(length));
-        let commands =
-            [serve_command(order), format!("await_readable {count}"), serve_command(order)];
+        let commands = [serve_command(order), wait, serve_command(order)];
         for answer in self.step_with(Arrival::AfterFirstCommand, &frames, &commands)? {
             self.note_turn(&answer)?;
         }
