@@ -64,7 +64,7 @@ pub fn records_are_read_in_two_parts(scene: &mut Scene) -> Result<()> {
                 Ok(())
             })?;
         }
-        scene.write(LARGEST_RECORD)?;
+        scene.counted("fast_sends", |scene| scene.write(LARGEST_RECORD))?;
         scene.write(HEADER + 100)?;
         scene.settle()?;
     }
