@@ -36,6 +36,7 @@ impl Builder<'_> {
         bundle.options = choice.options;
         bundle.specialized = kept_parts;
         bundle.sites = sites;
+        bundle.protocol = ukl_protocol::REVISION;
 
         let key = Key::default().with_name(&kernel).with_name(init).with(self.rustc_version()?);
         let key = add_contents(key.with(serde_json::to_vec(&bundle)?), contents, &linked)?;

@@ -60,6 +60,9 @@ pub struct Bundle {
     pub specialized: Option<BTreeMap<KernelPart, String>>,
     /// The outcome of rewriting.
     pub sites: Sites,
+    /// The revision of the protocol that its init speaks.
+    #[serde(default)]
+    pub protocol: u32,
     /// How it starts.
     pub launch: Launch,
     /// Defaults for running it.
@@ -86,6 +89,7 @@ impl Bundle {
             options: BTreeSet::new(),
             specialized: None,
             sites: Sites::default(),
+            protocol: 0,
             launch: defaults.launch,
             run: defaults.run,
             sha256: BTreeMap::new(),

@@ -7,6 +7,7 @@ use anyhow::Result;
 use rustix::rand::{GetRandomFlags, getrandom};
 use ukl_bundle::Bundle;
 use ukl_protocol::{Boot, Bytes, Interface, Transport, user_network};
+use ukl_vm::{Accel, Clock};
 
 use crate::{Access, Plan, Text};
 
@@ -45,6 +46,9 @@ pub fn describe(plan: &Plan, bundle: &Bundle) -> Result<Boot> {
         boot.transport = Transport::Console;
     } else {
         boot.transport = Transport::VirtioPort;
+        boot.quiet = is_quiet(plan, bundle);
+        // The other clocks are meant to differ from the host's.
+        boot.keep_time = plan.accel != Accel::Icount && plan.experiment.clock == Clock::Best;
         boot.interfaces.push(user_network::interface());
         boot.seed = vec![0; SEED_BYTES];
         getrandom(&mut boot.seed[..], GetRandomFlags::empty())?;
@@ -53,6 +57,12 @@ pub fn describe(plan: &Plan, bundle: &Bundle) -> Result<Boot> {
         boot.interfaces.push(Interface { mac: None, addressing, fallback: false });
     }
     Ok(boot)
+}
+
+/// Whether the kernel boots quietly. That needs an init that ends the silence, and one of our own
+/// kernels.
+pub fn is_quiet(plan: &Plan, bundle: &Bundle) -> bool {
+    bundle.protocol >= 1 && plan.experiment.kernel.is_none()
 }
 
 /// Where the guest has the kernel module that the host has at `module`.

@@ -20,7 +20,7 @@ use ukl_vm::{Device, Execution, Machine, Tap};
 use crate::initramfs::{self, HostFiles};
 use crate::ports::Ports;
 use crate::session::{Session, Settings};
-use crate::{Cable, Plan, Streams};
+use crate::{Cable, Plan, Streams, boot};
 
 /// What the general kernel needs beyond its image, to boot and start a small program.
 const WORKING_MEMORY: Size = Size::mebibytes(14);
@@ -112,6 +112,7 @@ impl Guest {
             memory_mib: self.plan.memory_mib(),
             devices: self.devices(),
             acpi: experiment.kernel.is_some(),
+            quiet: boot::is_quiet(&self.plan, bundle),
             execution: Execution {
                 accel: self.plan.accel,
                 cpu_model: experiment.cpu_model.as_deref(),
@@ -130,6 +131,7 @@ impl Guest {
             timeout: self.plan.timeout,
             memory: self.plan.memory,
             kernel_log: self.kernel_log.clone(),
+            counts_exits: experiment.counts_exits,
         };
         Session::start(&machine, settings, streams)
     }

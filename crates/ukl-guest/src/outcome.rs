@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ukl_host::interrupt::Interrupted;
 use ukl_protocol::{Crash, Exit};
+use ukl_vm::Exits;
 
 /// The status when ukl, the monitor or the kernel has failed. As with timeout(1) and container
 /// tools, it and [`TIMED_OUT`] are unlikely to be the application's.
@@ -21,6 +22,8 @@ pub struct Outcome {
     pub crash: Option<Crash>,
     /// How long it ran, by the guest's clock.
     pub ran: Duration,
+    /// The machine's VM exits from its start, if the plan asks for them.
+    pub exits: Option<Exits>,
     /// Whether the kernel ran out of memory.
     pub out_of_memory: bool,
     /// The kernel's warnings and bug reports.

@@ -47,6 +47,10 @@ pub struct Boot {
     pub launcher: bool,
     /// Block devices that hold ext4, and where to mount each.
     pub disks: Vec<(Bytes, Bytes)>,
+    /// The kernel has booted quietly. Init sends its log so far, and turns its console on.
+    pub quiet: bool,
+    /// Init keeps the clock in step with the host's.
+    pub keep_time: bool,
 }
 
 /// How init reaches whoever runs the machine.

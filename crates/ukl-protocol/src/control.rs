@@ -18,11 +18,20 @@ pub enum ToGuest {
     CloseOutput(Stream),
     /// Send this signal to the application.
     Signal(i32),
+    /// The answer to [`ToHost::WantTime`].
+    Time {
+        /// The host's time.
+        unix_nanos: u64,
+    },
 }
 
 /// A message from init.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToHost {
+    /// What a quiet kernel has logged so far, as its console would have shown it.
+    Log(String),
+    /// The host side should send its time at once.
+    WantTime,
     /// The network and the volumes are up.
     Ready,
     /// The last input was taken, so the host side may send more.

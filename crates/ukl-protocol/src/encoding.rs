@@ -150,6 +150,7 @@ mod tests {
             user: Some((5, 6)),
             launcher: true,
             disks: vec![("d".into(), "/d".into())],
+            ..Boot::default()
         }
     }
 

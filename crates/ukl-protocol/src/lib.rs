@@ -7,7 +7,8 @@
 //!   port, and carries frames of its own, with [`Request`] and [`Reply`] as their messages.
 //!
 //! A bundle carries the init that it was built with, so every later `run` must still speak
-//! to it: add fields with defaults, and never change what an existing one means.
+//! to it: add fields with defaults, and never change what an existing one means. A new message
+//! goes only to an init of a [`REVISION`] that knows it.
 
 mod agent;
 mod boot;
@@ -22,6 +23,10 @@ pub use control::{Crash, Exit, ToGuest, ToHost};
 pub use encoding::user_network;
 pub use frame::{Frame, Stream};
 pub use tunnel::Tunnels;
+
+/// The revision of the protocol that init speaks. A bundle records it, and those of the first
+/// release have 0.
+pub const REVISION: u32 = 1;
 
 /// Text that need not be UTF-8.
 pub type Bytes = Vec<u8>;

@@ -31,8 +31,7 @@ pub fn kernel_command_line(platform: Platform) -> String {
 
     match platform {
         Platform::Qemu(accel) => {
-            // The console is the host side's only view of a warning, so the guest cannot quieten it.
-            line += " ignore_loglevel reboot=t cryptomgr.notests";
+            line += " reboot=t cryptomgr.notests";
             line += &emulation_arguments(accel);
         }
         // It has no power switch, and exits when the keyboard controller resets the machine.
@@ -40,6 +39,17 @@ pub fn kernel_command_line(platform: Platform) -> String {
         Platform::Firmware => {}
     }
     line
+}
+
+/// What the command line needs besides, for the log of a machine that is `quiet` or is not.
+pub fn log_arguments(quiet: bool) -> &'static str {
+    if quiet {
+        // A panic prints all of the log so far, and an NMI causes one.
+        " loglevel=0 panic_print=0x20 unknown_nmi_panic"
+    } else {
+        // The console is the host side's only view of a warning, so the guest cannot quieten it.
+        " ignore_loglevel"
+    }
 }
 
 /// What the command line needs besides, for the kernel to go by `clock`.
@@ -122,7 +132,7 @@ mod tests {
             kernel_command_line(Platform::Firecracker),
             "console=ttyS0 panic=-1 oops=panic reboot=k"
         );
-        let qemu = "console=ttyS0 panic=-1 oops=panic ignore_loglevel reboot=t cryptomgr.notests";
+        let qemu = "console=ttyS0 panic=-1 oops=panic reboot=t cryptomgr.notests";
         assert_eq!(kernel_command_line(Platform::Qemu(Accel::Kvm)), qemu);
         assert_eq!(
             kernel_command_line(Platform::Qemu(Accel::Icount)),

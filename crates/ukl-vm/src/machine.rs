@@ -22,6 +22,9 @@ pub struct Machine<'a> {
     pub devices: Vec<Device<'a>>,
     /// Whether ACPI describes the devices, for a kernel that cannot take them from its command line.
     pub acpi: bool,
+    /// Whether the kernel keeps its log off the console until it panics, or is told otherwise. Each
+    /// byte on a serial port costs two VM exits.
+    pub quiet: bool,
     /// How its instructions are run.
     pub execution: Execution<'a>,
 }

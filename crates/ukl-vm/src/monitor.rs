@@ -21,6 +21,12 @@ pub trait Monitor: Send + Sync {
     /// Gives the machine's [`Device::Cable`](crate::Device::Cable) a carrier, or takes it away.
     fn set_link(&self, is_up: bool) -> Result<()>;
 
+    /// Sends each CPU a non-maskable interrupt.
+    fn send_nmi(&self) -> Result<()>;
+
+    /// Under [`Accel::Kvm`](crate::Accel::Kvm), the times that the guest's CPUs have left it.
+    fn exits(&self) -> Result<Exits>;
+
     /// Waits for a monitor that is ending by itself.
     fn wait(&self) -> Result<ExitStatus>;
 
@@ -38,6 +44,37 @@ pub struct Started {
     pub console: UnixStream,
     /// Its virtio-serial port.
     pub port: UnixStream,
+}
+
+/// VM exits, as KVM counts them. Those of no reason here include the writes of special registers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Exits {
+    /// For any reason.
+    pub all: u64,
+    /// For an I/O port.
+    pub port: u64,
+    /// For memory-mapped I/O that the monitor had to answer.
+    pub memory_mapped: u64,
+    /// To sleep.
+    pub halt: u64,
+    /// For an interrupt of the host's, which is also how it delivers one to a running guest.
+    pub interrupt: u64,
+    /// For memory that the host had yet to map.
+    pub page_fault: u64,
+}
+
+impl Exits {
+    /// Those that have come after `earlier`.
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            all: self.all - earlier.all,
+            port: self.port - earlier.port,
+            memory_mapped: self.memory_mapped - earlier.memory_mapped,
+            halt: self.halt - earlier.halt,
+            interrupt: self.interrupt - earlier.interrupt,
+            page_fault: self.page_fault - earlier.page_fault,
+        }
+    }
 }
 
 /// A port of the host's that leads to the guest, on the user-mode network.

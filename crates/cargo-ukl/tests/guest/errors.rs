@@ -153,6 +153,25 @@ fn a_panic_is_named_with_its_log() {
     assert_has(&fs::read_to_string(folder.join("log")).unwrap(), &["Linux version 6.12", "strlen"]);
 }
 
+/// The kernel boots quietly, and it is init that sends the log of that.
+#[test]
+fn a_boot_that_never_reaches_our_init_still_has_its_log() {
+    let folder = Folder::new();
+    ukl("build hello --out").arg(folder.join("bundle")).succeeds();
+    let description = fs::read(folder.join("bundle/bundle.json")).unwrap();
+    let mut description: serde_json::Value = serde_json::from_slice(&description).unwrap();
+    description["sha256"].as_object_mut().unwrap().remove("root/init");
+    folder.write("bundle/bundle.json", description.to_string());
+
+    for (script, status, sign) in [("exit 1", 125, "kill init"), ("read line", 124, "NMI")] {
+        folder.write("bundle/root/init", format!("#!/bin/sh\n{script}\n"));
+        let mut command = ukl("run --timeout 15 --program /bin/sh --kernel-log");
+        command.arg(folder.join("log")).arg(folder.join("bundle")).exits(status);
+        let log = fs::read_to_string(folder.join("log")).unwrap();
+        assert_has(&log, &["Linux version 6.12", "Run /init", sign]);
+    }
+}
+
 #[test]
 fn a_kernel_warning_is_reported_once_and_the_status_stays_the_applications() {
     for (how, status) in [("3", 3), ("quiet", 0)] {

@@ -138,6 +138,10 @@ pub struct Experiment {
     pub cable: Option<Cable>,
     /// Code that watches the emulator.
     pub plugin: Option<Plugin>,
+    /// Whether the outcome has the count of VM exits, which needs KVM.
+    pub counts_exits: bool,
+    /// Whether the guest can mount the host's root, as [`ukl_vm::Device::Folder`] describes.
+    pub shares_root: bool,
 }
 
 /// The files of a [`ukl_vm::Plugin`].

@@ -2,6 +2,9 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use ukl_host::log::BoundedLog;
 
 /// Lines that mean the kernel is not healthy.
 const COMPLAINTS: [&str; 11] = [
@@ -37,26 +40,54 @@ pub fn is_complaint(line: &str) -> bool {
     COMPLAINTS.iter().any(|mark| line.contains(mark))
 }
 
-/// Copies the console to `log` until it closes. Each complaint that it keeps is also sent to
-/// `complaints`, as it comes.
-pub fn record(console: impl Read, mut log: impl Write, complaints: &Sender<String>) -> Findings {
-    let mut findings = Findings::default();
-    for line in BufReader::new(console).split(b'\n').map_while(Result::ok) {
-        let line = String::from_utf8_lossy(&line);
-        // A full disk must not stall the guest.
-        let _ = log.write_all(format!("{}\n", line.trim_end()).as_bytes());
+/// Keeps a kernel's log, whichever way each line comes. A clone adds to the same log.
+#[derive(Clone)]
+pub struct Recorder(Arc<Mutex<Record>>);
 
-        let text = without_time(&line).trim();
+struct Record {
+    file: BoundedLog,
+    findings: Findings,
+    complaints: Sender<String>,
+}
+
+impl Recorder {
+    /// Each complaint that it keeps is also sent to `complaints`, as it comes.
+    pub fn new(file: BoundedLog, complaints: Sender<String>) -> Self {
+        Self(Arc::new(Mutex::new(Record { file, findings: Findings::default(), complaints })))
+    }
+
+    /// Adds each line of `source`, until that ends.
+    pub fn copy(&self, source: impl Read) {
+        for line in BufReader::new(source).split(b'\n').map_while(Result::ok) {
+            self.record().add(&String::from_utf8_lossy(&line));
+        }
+    }
+
+    pub fn findings(&self) -> Findings {
+        self.record().findings.clone()
+    }
+
+    fn record(&self) -> MutexGuard<'_, Record> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Record {
+    fn add(&mut self, line: &str) {
+        // A full disk must not stall the guest.
+        let _ = self.file.write_all(format!("{}\n", line.trim_end()).as_bytes());
+
+        let findings = &mut self.findings;
+        let text = without_time(line).trim();
         if let Some(reason) = text.strip_prefix("Kernel panic - not syncing: ") {
             findings.panic.get_or_insert(reason.to_owned());
         }
         if findings.complaints.len() < MAX_COMPLAINTS && is_complaint(text) {
             findings.complaints.push(text.to_owned());
-            let _ = complaints.send(text.to_owned());
+            let _ = self.complaints.send(text.to_owned());
         }
         findings.out_of_memory |= OUT_OF_MEMORY.iter().any(|mark| text.contains(mark));
     }
-    findings
 }
 
 /// A line of the log, less the `[    1.234567] ` at its start.

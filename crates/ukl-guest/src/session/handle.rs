@@ -4,7 +4,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, mpsc};
 
 use anyhow::Result;
-use ukl_vm::Monitor;
+use ukl_vm::{Exits, Monitor};
 
 use super::input::Input;
 use crate::Agent;
@@ -37,6 +37,11 @@ impl Handle {
     /// Gives the plan's [`Cable`](crate::Cable) a carrier, or takes it away.
     pub fn set_link(&self, is_up: bool) -> Result<()> {
         self.monitor.set_link(is_up)
+    }
+
+    /// Under KVM, the machine's VM exits so far.
+    pub fn exits(&self) -> Result<Exits> {
+        self.monitor.exits()
     }
 
     /// Tunnels `socket` to the guest agent, for an [`Agent`] at its other end.

@@ -20,8 +20,8 @@ use ukl_manifest::Size;
 use ukl_protocol::{Crash, Exit, ToGuest, ToHost};
 use ukl_vm::Machine;
 
-use self::console::Findings;
 pub use self::console::is_complaint;
+use self::console::{Findings, Recorder};
 pub use self::handle::Handle;
 use self::input::Input;
 use self::port::Port;
@@ -37,6 +37,9 @@ const POLL: Duration = Duration::from_millis(250);
 /// After a timeout or a kill, the time that init gets to kill the application and sync the disks.
 const SYNC_LIMIT: Duration = Duration::from_secs(3);
 
+/// The time that a kernel gets to print its log as it panics.
+const PANIC_LIMIT: Duration = Duration::from_secs(2);
+
 /// What a session needs besides its machine.
 pub struct Settings {
     pub ports: Ports,
@@ -44,6 +47,8 @@ pub struct Settings {
     /// For the message if it runs out.
     pub memory: Size,
     pub kernel_log: PathBuf,
+    /// Whether the outcome should have the count of VM exits.
+    pub counts_exits: bool,
 }
 
 /// What a session does when this process gets Ctrl-C or SIGTERM.
@@ -87,7 +92,11 @@ pub struct Session {
     handle: Handle,
     inputs: Receiver<Input>,
     port: Port,
-    console: Option<JoinHandle<Findings>>,
+    /// Whether the kernel is keeping its log to itself.
+    is_quiet: bool,
+    log: Recorder,
+    /// The thread that copies the serial console to the log.
+    console: Option<JoinHandle<()>>,
     /// The kernel's complaints that the caller has yet to be told of.
     complaints: Receiver<String>,
     /// Connections to the guest agent that wait for the application to start.
@@ -100,9 +109,9 @@ pub struct Session {
 impl Session {
     /// Starts `machine`, with the application on `streams`.
     pub fn start(machine: &Machine, settings: Settings, streams: Streams) -> Result<Self> {
-        let log = BoundedLog::open(&settings.kernel_log)?;
         let (input_sender, inputs) = mpsc::channel();
         let (complaint_sender, complaints) = mpsc::channel();
+        let log = Recorder::new(BoundedLog::open(&settings.kernel_log)?, complaint_sender);
         let stuck_sender = input_sender.clone();
         let started = ukl_vm::start(machine, move |why| {
             let _ = stuck_sender.send(Input::Stuck(why));
@@ -116,9 +125,9 @@ impl Session {
             port: Port::open(started.port, streams, input_sender.clone())?,
             handle: Handle { inputs: input_sender, monitor: started.monitor },
             inputs,
-            console: Some(thread::spawn(move || {
-                console::record(started.console, log, &complaint_sender)
-            })),
+            is_quiet: machine.quiet,
+            log: log.clone(),
+            console: Some(thread::spawn(move || log.copy(started.console))),
             complaints,
             waiting_connections: Vec::new(),
             crash: None,
@@ -138,10 +147,17 @@ impl Session {
         tell: &mut dyn FnMut(Event),
     ) -> Result<Outcome> {
         let served = self.serve(on_interrupt, tell);
+        let exits = self.settings.counts_exits.then(|| self.handle.monitor.exits());
+        let is_panic_ours = self.is_quiet && self.extract_log();
         let monitor_messages = self.handle.monitor.stop();
         self.port.close_tunnels();
-        let findings =
-            self.console.take().and_then(|reader| reader.join().ok()).unwrap_or_default();
+        if let Some(reader) = self.console.take() {
+            let _ = reader.join();
+        }
+        let mut findings = self.log.findings();
+        if is_panic_ours {
+            findings.panic.take_if(|reason| reason.starts_with("NMI"));
+        }
         self.pass_complaints(tell);
 
         let kernel_log = self.settings.kernel_log.clone();
@@ -150,6 +166,7 @@ impl Session {
                 exit,
                 crash: self.crash.take(),
                 ran: self.ran,
+                exits: exits.transpose()?,
                 out_of_memory: findings.out_of_memory,
                 complaints: findings.complaints,
                 kernel_log,
@@ -173,6 +190,13 @@ impl Session {
             let Ok(input) = input else { continue };
 
             match input {
+                Input::Message(ToHost::Log(text)) => {
+                    self.is_quiet = false;
+                    self.log.copy(text.as_bytes());
+                }
+                Input::Message(ToHost::WantTime) => {
+                    self.port.tell(ToGuest::Time { unix_nanos: unix_nanos()? });
+                }
                 Input::Message(ToHost::Ready) => self.start_application(tell)?,
                 Input::Message(ToHost::Started) => self.note_start(tell),
                 Input::Message(ToHost::WantInput) => self.port.send_input(),
@@ -236,8 +260,7 @@ impl Session {
         if let Some(warning) = self.settings.ports.open(&*self.handle.monitor)? {
             tell(Event::Warning(&warning));
         }
-        let unix_nanos = SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as u64;
-        self.port.tell(ToGuest::Start { unix_nanos });
+        self.port.tell(ToGuest::Start { unix_nanos: unix_nanos()? });
         Ok(())
     }
 
@@ -270,15 +293,31 @@ impl Session {
     fn kill(&self, why: Failure) -> Error {
         if self.state.has_application() {
             self.port.tell(ToGuest::Signal(SIGKILL));
-            let deadline = Instant::now() + SYNC_LIMIT;
-            let time_left = || deadline.saturating_duration_since(Instant::now());
-            while let Ok(input) = self.inputs.recv_timeout(time_left()) {
-                if matches!(input, Input::Message(ToHost::Exited(_)) | Input::PortClosed(_)) {
-                    break;
-                }
-            }
+            self.await_end(SYNC_LIMIT);
         }
         why.into()
+    }
+
+    /// Makes a kernel that is still booting quietly panic, so that it prints its log and shows where
+    /// it was. Returns whether the machine was there to be asked.
+    fn extract_log(&self) -> bool {
+        let is_asked = self.handle.monitor.send_nmi().is_ok();
+        if is_asked {
+            self.await_end(PANIC_LIMIT);
+        }
+        is_asked
+    }
+
+    fn await_end(&self, limit: Duration) {
+        let deadline = Instant::now() + limit;
+        let time_left = || deadline.saturating_duration_since(Instant::now());
+        while let Ok(input) = self.inputs.recv_timeout(time_left()) {
+            match input {
+                Input::Message(ToHost::Log(text)) => return self.log.copy(text.as_bytes()),
+                Input::Message(ToHost::Exited(_)) | Input::PortClosed(_) => return,
+                _ => {}
+            }
+        }
     }
 
     /// The true cause of `error`, by what the kernel and the monitor have said.
@@ -309,4 +348,8 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.handle.monitor.stop();
     }
+}
+
+fn unix_nanos() -> Result<u64> {
+    Ok(SystemTime::UNIX_EPOCH.elapsed()?.as_nanos() as u64)
 }

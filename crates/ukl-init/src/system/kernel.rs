@@ -1,13 +1,11 @@
-//! The running kernel's settings: modules, CPUs, sysctls, limits, entropy and the clock.
+//! The running kernel's settings: modules, CPUs, sysctls, limits and entropy.
 
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, setrlimit};
-use rustix::time::{ClockId, Timespec, clock_settime};
 use ukl_protocol::Bytes;
 
 use crate::bytes::path;
@@ -48,11 +46,6 @@ pub fn raise_limits() -> Result<()> {
     sysctl("fs.file-max", &FILE_LIMIT.to_string())?;
     // Without swap, the default heuristic refuses the fork behind a snapshot such as BGSAVE.
     sysctl("vm.overcommit_memory", "1")
-}
-
-pub fn set_clock(unix_nanos: u64) -> Result<()> {
-    let now = Timespec::try_from(Duration::from_nanos(unix_nanos))?;
-    clock_settime(ClockId::Realtime, now).context("cannot set the clock")
 }
 
 /// Credits the host's seed, so that `getrandom` never blocks, even on a CPU without RDRAND.

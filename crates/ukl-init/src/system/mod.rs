@@ -1,7 +1,9 @@
 //! What a server expects of the machine: file systems, files, limits, entropy and the time.
 
+pub mod clock;
 mod files;
 pub mod kernel;
+pub mod log;
 pub mod mounts;
 pub mod volumes;
 

@@ -2,6 +2,7 @@
 
 mod host;
 mod relay;
+mod timekeeper;
 
 use std::thread;
 
@@ -9,8 +10,10 @@ use anyhow::{Result, bail};
 use ukl_protocol::{Boot, Exit, Frame, ToGuest, ToHost};
 
 use self::host::Host;
+use self::timekeeper::Timekeeper;
 use crate::process::crash;
-use crate::system::{self, kernel, volumes};
+use crate::system::clock::Clock;
+use crate::system::{self, kernel, log, volumes};
 
 /// Runs the application and reports how it ended. This returns only if there is no port.
 pub fn run(boot: &Boot) -> Result<()> {
@@ -28,6 +31,9 @@ pub fn run(boot: &Boot) -> Result<()> {
 }
 
 fn run_application(boot: &Boot, host: &Host) -> Result<Exit> {
+    if boot.quiet {
+        host.tell(ToHost::Log(log::end_silence()?));
+    }
     crash::install()?;
     system::prepare(boot)?;
     kernel::start_cpus()?;
@@ -35,9 +41,9 @@ fn run_application(boot: &Boot, host: &Host) -> Result<Exit> {
     let Frame::Message(ToGuest::Start { unix_nanos }) = host.receive()? else {
         bail!("the host did not begin with Start");
     };
-    kernel::set_clock(unix_nanos)?;
+    let timekeeper = Timekeeper::new(Clock::set(unix_nanos)?);
 
-    let exit = relay::run(boot, host);
+    let exit = relay::run(boot, host, timekeeper);
     volumes::unmount(boot)?;
     exit
 }

@@ -12,6 +12,7 @@ use anyhow::Result;
 use ukl_protocol::{Boot, Exit, Frame, Stream, ToGuest, ToHost, Tunnels};
 
 use super::host::Host;
+use super::timekeeper::Timekeeper;
 use crate::agent::Agent;
 use crate::process::children::{self, Recipient};
 use crate::process::streams::{ChildEnds, Input, OutputKind, Streams};
@@ -21,7 +22,7 @@ use crate::process::{application, crash};
 static CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
 
 /// Runs the application, and returns once every process has ended and all output is sent.
-pub fn run(boot: &Boot, host: &Host) -> Result<Exit> {
+pub fn run(boot: &Boot, host: &Host, timekeeper: Timekeeper) -> Result<Exit> {
     let output_kind = if boot.terminal { OutputKind::Terminal } else { OutputKind::Pipe };
     let streams = Streams::open(output_kind)?;
     let pumps = streams.outputs.pump({
@@ -29,7 +30,7 @@ pub fn run(boot: &Boot, host: &Host) -> Result<Exit> {
         move |stream, chunk| send_output(&host, stream, chunk)
     });
 
-    let exit = supervise(boot, host, streams.child, streams.input);
+    let exit = supervise(boot, host, timekeeper, streams.child, streams.input);
 
     // With every writer gone, the pumps reach the end of their streams.
     children::end_all();
@@ -46,13 +47,23 @@ fn send_output(host: &Host, stream: Stream, chunk: Vec<u8>) -> ControlFlow<()> {
 }
 
 /// Starts the application, and keeps the host informed until it has ended.
-fn supervise(boot: &Boot, host: &Host, streams: ChildEnds, input: PipeWriter) -> Result<Exit> {
+fn supervise(
+    boot: &Boot,
+    host: &Host,
+    timekeeper: Timekeeper,
+    streams: ChildEnds,
+    input: PipeWriter,
+) -> Result<Exit> {
     let application = application::start(boot, streams)?;
     let began = Instant::now();
     let pid = application.pid;
     host.tell(ToHost::Started);
 
+    if boot.keep_time {
+        timekeeper.keep_asking(host.clone());
+    }
     let listener = Listener {
+        timekeeper,
         host: host.clone(),
         application_pid: pid,
         agent: Arc::new(Agent { boot: boot.clone(), application_pid: pid }),
@@ -70,6 +81,7 @@ fn supervise(boot: &Boot, host: &Host, streams: ChildEnds, input: PipeWriter) ->
 
 /// Acts on what the host sends while the application runs.
 struct Listener {
+    timekeeper: Timekeeper,
     host: Host,
     application_pid: i32,
     agent: Arc<Agent>,
@@ -90,6 +102,9 @@ impl Listener {
                 }
                 Frame::Message(ToGuest::Signal(signal)) => {
                     children::signal(self.application_pid, Recipient::Process, signal);
+                }
+                Frame::Message(ToGuest::Time { unix_nanos }) => {
+                    self.timekeeper.take_answer(unix_nanos);
                 }
                 Frame::Message(ToGuest::Start { .. }) => {}
                 Frame::Tunnel(number, bytes) => {

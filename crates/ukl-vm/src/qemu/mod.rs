@@ -1,6 +1,7 @@
 //! QEMU's `microvm`, as a [`Monitor`].
 
 mod backlog;
+mod exits;
 mod files;
 mod limits;
 mod options;
@@ -9,6 +10,7 @@ mod qmp;
 use std::io::{self, BufRead, BufReader, PipeReader};
 use std::os::unix::net::UnixStream;
 use std::process::ExitStatus;
+use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
@@ -21,14 +23,14 @@ pub use self::files::runtime_files;
 pub use self::limits::check_size;
 use self::options::{CABLE_ID, Channels, USER_NETWORK_ID};
 use self::qmp::Qmp;
-use crate::{Forward, Machine, Monitor, Started};
+use crate::{Accel, Exits, Forward, Machine, Monitor, Started};
 
 /// The monitor's program.
 pub const PROGRAM: &str = "qemu-system-x86_64";
 
 struct Qemu {
     pid: Pid,
-    qmp: Mutex<Qmp>,
+    qmp: Arc<Mutex<Qmp>>,
     /// Gone once the machine has been stopped.
     process: Mutex<Option<Process>>,
 }
@@ -53,26 +55,38 @@ pub fn start(
     let (output, output_writer) = io::pipe()?;
     command.stdout(output_writer.try_clone()?).stderr(output_writer);
     let mut group = Group::spawn(&mut command, Signal::KILL)?;
-    let messages = thread::spawn(move || collect_messages(output, on_stuck));
+    let messages = thread::spawn(move || collect_messages(output));
+
+    let (pause_sender, pauses) = mpsc::channel();
+    let qmp = Arc::new(Mutex::new(Qmp::new(qmp, pause_sender)?));
+    if machine.execution.accel == Accel::Kvm {
+        let qmp = Arc::clone(&qmp);
+        thread::spawn(move || watch_kvm(&qmp, &pauses, on_stuck));
+    }
 
     let qemu = Qemu {
         pid: Pid::from_child(group.child()),
-        qmp: Mutex::new(Qmp::new(qmp)?),
+        qmp,
         process: Mutex::new(Some(Process { group, messages })),
     };
     Ok(Started { monitor: Arc::new(qemu), console, port })
 }
 
-fn collect_messages(output: PipeReader, on_stuck: impl Fn(anyhow::Error)) -> Vec<String> {
-    let mut messages = Vec::new();
-    for line in BufReader::new(output).lines().map_while(Result::ok) {
-        // After this, KVM pauses the guest.
-        if line.contains("KVM internal error") {
-            on_stuck(anyhow!("KVM cannot run this guest"));
+fn collect_messages(output: PipeReader) -> Vec<String> {
+    BufReader::new(output).lines().map_while(Result::ok).collect()
+}
+
+/// Whatever goes wrong in KVM, QEMU pauses the machine, and waits for someone to look at it.
+fn watch_kvm(qmp: &Mutex<Qmp>, pauses: &Receiver<()>, on_stuck: impl Fn(anyhow::Error)) {
+    loop {
+        let state = lock(qmp).execute("query-status", json!({})).unwrap_or_default();
+        if state["status"] == "internal-error" {
+            return on_stuck(anyhow!("KVM cannot run this guest"));
         }
-        messages.push(line);
+        if pauses.recv().is_err() {
+            return;
+        }
     }
-    messages
 }
 
 impl Monitor for Qemu {
@@ -102,6 +116,14 @@ impl Monitor for Qemu {
     fn set_link(&self, is_up: bool) -> Result<()> {
         lock(&self.qmp).execute("set_link", json!({ "name": CABLE_ID, "up": is_up }))?;
         Ok(())
+    }
+
+    fn send_nmi(&self) -> Result<()> {
+        lock(&self.qmp).execute("inject-nmi", json!({})).map(drop)
+    }
+
+    fn exits(&self) -> Result<Exits> {
+        exits::read(&mut lock(&self.qmp))
     }
 
     fn wait(&self) -> Result<ExitStatus> {

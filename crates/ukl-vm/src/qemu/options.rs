@@ -15,7 +15,7 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use ukl_host::{process, tools};
 
 use super::PROGRAM;
-use crate::command_line::clock_arguments;
+use crate::command_line::{clock_arguments, log_arguments};
 use crate::{Accel, Card, Clock, Device, Machine, Platform, kernel_command_line};
 
 /// The name by which QEMU's monitor knows the user-mode network.
@@ -124,6 +124,7 @@ impl Options {
         let initramfs = self.inherit_file(machine.initramfs)?;
         self.add("-initrd", &initramfs);
         let mut command_line = kernel_command_line(Platform::Qemu(machine.execution.accel));
+        command_line += log_arguments(machine.quiet);
         command_line += clock_arguments(machine.execution.clock);
         for argument in machine.execution.kernel_arguments {
             command_line += &format!(" {argument}");
