@@ -5,6 +5,7 @@ mod codegen;
 mod conformance;
 mod emulator;
 mod kernel;
+mod lab;
 mod lint;
 mod parallel;
 mod review;
@@ -42,6 +43,8 @@ enum Task {
     Conformance(conformance::Conformance),
     /// Measure each mode beside Linux
     Bench(bench::Bench),
+    /// Run a command where KVM works: on this host, or else in an emulated one
+    Lab(lab::Lab),
     /// Regenerate ukl-sys from the kernel's header
     Codegen(codegen::Codegen),
     /// Edit the kernel side in a whole Linux tree, or review what Linux has changed
@@ -53,6 +56,7 @@ fn main() -> ExitCode {
     cargo_ukl::main(|Cli { task, global }, ui: &Ui| {
         match task {
             Task::User(command) => return command.run(&global, ui),
+            Task::Lab(task) => return task.run(&global, ui),
             Task::Test(task) => task.run(&global, ui),
             Task::Lint(task) => task.run(&global, ui),
             Task::Conformance(task) => task.run(&global, ui),

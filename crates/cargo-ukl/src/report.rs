@@ -72,6 +72,7 @@ pub fn events<'a>(ui: &'a Ui, bundle: &'a Bundle) -> impl Fn(Event) + 'a {
                 ui.note("Stopping; a second signal forces it");
             }
         }
+        Event::Emulating(reason) => ui.note(&format!("Emulating, which is slow: {reason}")),
         Event::Warning(text) => ui.note(&format!("warning: {text}")),
         Event::Ended(ended) => outcome(ui, ended, bundle),
         Event::Failed(failure) => error(ui, failure),

@@ -13,6 +13,8 @@ pub enum Event<'a> {
     Started(&'a [Publish]),
     /// A first signal was passed on to the application. A second forces the stop.
     Stopping,
+    /// KVM has failed to start the guest, for this reason, and it will be emulated.
+    Emulating(&'a str),
     /// Something is wrong, but the guest goes on.
     Warning(&'a str),
     /// The application has ended, and the guest has reported how.

@@ -15,7 +15,7 @@ use ukl_bundle::volume::Volume;
 use ukl_host::{Cache, files, log};
 use ukl_manifest::{Publish, Size};
 use ukl_protocol::user_network;
-use ukl_vm::{Device, Execution, Machine, Tap};
+use ukl_vm::{Accel, Device, Execution, Machine, Tap};
 
 use crate::initramfs::{self, HostFiles};
 use crate::ports::Ports;
@@ -50,7 +50,7 @@ impl Guest {
             files::remove(&log::older(&kernel_log))?;
         }
         let ports = Ports::reserve(&plan.publish)?;
-        let tap = plan.tap.as_deref().map(Tap::open).transpose()?;
+        let tap = plan.tap.as_deref().map(|name| Tap::open(name, plan.cpus)).transpose()?;
         let mut volumes = Vec::new();
         for volume in &plan.volumes {
             volumes.push(Volume::open(&volume.source)?);
@@ -79,6 +79,15 @@ impl Guest {
         self.debugger = Some(listener);
     }
 
+    /// Has the next boots emulated, if the plan allows that in place of KVM. Returns whether it does.
+    pub(crate) fn give_up_kvm(&mut self) -> bool {
+        let may = self.plan.accel == Accel::Kvm && self.plan.may_emulate;
+        if may {
+            self.plan.accel = Accel::Tcg;
+        }
+        may
+    }
+
     /// Adds the kernel's log to what `path` holds already.
     pub(crate) fn continue_kernel_log(&mut self, path: PathBuf) {
         self.kernel_log = path;
@@ -94,6 +103,10 @@ impl Guest {
         }
         let ports = self.ports.take()?;
         let debugger = self.debugger.take();
+        let pci = self.uses_pci(bundle)?;
+        if let (Some(tap), false) = (&mut self.tap, pci) {
+            tap.keep_one_queue();
+        }
         let experiment = &self.plan.experiment;
 
         let kernel = match &experiment.kernel {
@@ -112,6 +125,7 @@ impl Guest {
             memory_mib: self.plan.memory_mib(),
             devices: self.devices(),
             acpi: experiment.kernel.is_some(),
+            pci,
             quiet: boot::is_quiet(&self.plan, bundle),
             execution: Execution {
                 accel: self.plan.accel,
@@ -136,6 +150,14 @@ impl Guest {
         Session::start(&machine, settings, streams)
     }
 
+    /// PCI costs time at boot. It pays for a tap device under KVM, which then has a queue for each
+    /// CPU, and interrupts that do not go through the monitor.
+    fn uses_pci(&self, bundle: &Bundle) -> Result<bool> {
+        let pays = self.tap.is_some() && self.plan.accel == Accel::Kvm;
+        let is_ours = self.plan.experiment.kernel.is_none();
+        Ok(pays && is_ours && bundle.config()?.contains("\nCONFIG_VIRTIO_PCI=y"))
+    }
+
     /// Each disk's serial number is its volume's place in the plan, which is how init finds it.
     fn devices(&self) -> Vec<Device<'_>> {
         let mut devices = vec![Device::UserNetwork { mac: user_network::MAC }];
@@ -143,6 +165,9 @@ impl Guest {
         if let Some(Cable { socket, card, mac, tap_library }) = &self.plan.experiment.cable {
             let tap_library = tap_library.as_deref();
             devices.push(Device::Cable { socket: socket.as_fd(), card: *card, mac, tap_library });
+        }
+        if self.plan.experiment.shares_root {
+            devices.push(Device::Folder(Path::new("/")));
         }
         for (serial, volume) in self.volumes.iter().enumerate() {
             devices.push(Device::Disk { image: volume.as_fd(), serial });

@@ -55,6 +55,19 @@ impl fmt::Display for Failure {
 
 impl std::error::Error for Failure {}
 
+/// KVM failed before the application had started, so the same boot can safely be emulated.
+#[derive(Debug)]
+pub struct KvmFailure {
+    /// The monitor's line about it.
+    pub reason: String,
+}
+
+impl fmt::Display for KvmFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "KVM cannot start this guest; --accel tcg emulates it")
+    }
+}
+
 /// The exit status of a command that ends with `error`.
 pub fn exit_status(error: &anyhow::Error) -> u8 {
     if let Some(&Interrupted(signal)) = error.downcast_ref() {

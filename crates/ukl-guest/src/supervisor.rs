@@ -4,13 +4,14 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{panic, thread};
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use signal_hook::consts::{SIGHUP, SIGTERM};
 use signal_hook::iterator::Signals;
 use ukl_bundle::Bundle;
 use ukl_host::interrupt;
 use ukl_manifest::Restart;
 
+use crate::outcome::KvmFailure;
 use crate::session::{OnInterrupt, Session};
 use crate::{Event, Guest, Handle, Outcome, Streams, exit_status};
 
@@ -113,6 +114,12 @@ impl Supervisor {
                 has_started |= matches!(event, Event::Started(_));
                 tell(event);
             });
+            if let Some(KvmFailure { reason }) = result.as_ref().err().and_then(Error::downcast_ref)
+                && guest.give_up_kvm()
+            {
+                tell(Event::Emulating(reason));
+                continue;
+            }
             let result = result.map(|outcome| outcome.exit.status());
 
             let wants_restart = match guest.plan().restart {

@@ -1,5 +1,6 @@
 //! What a virtual machine is, whichever monitor runs it.
 
+use std::fs::File;
 use std::num::NonZeroU8;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
@@ -22,6 +23,8 @@ pub struct Machine<'a> {
     pub devices: Vec<Device<'a>>,
     /// Whether ACPI describes the devices, for a kernel that cannot take them from its command line.
     pub acpi: bool,
+    /// Whether the devices are on a PCI bus, where each of their queues has its own interrupt.
+    pub pci: bool,
     /// Whether the kernel keeps its log off the console until it panics, or is told otherwise. Each
     /// byte on a serial port costs two VM exits.
     pub quiet: bool,
@@ -85,10 +88,10 @@ pub enum Device<'a> {
         /// Its hardware address.
         mac: &'a str,
     },
-    /// An interface on a tap device of the host's.
+    /// An interface on a tap device of the host's. Under KVM it uses vhost-net, if that opens.
     Tap {
-        /// The device, attached.
-        device: BorrowedFd<'a>,
+        /// The device's queues, attached. More than one needs [`Machine::pci`].
+        queues: &'a [File],
         /// Its hardware address.
         mac: &'a str,
     },
@@ -105,6 +108,8 @@ pub enum Device<'a> {
         /// has offloads, and each frame begins with virtio-net's header.
         tap_library: Option<&'a Path>,
     },
+    /// A folder of the host's, which the guest can mount as 9p's `folder`, and write to.
+    Folder(&'a Path),
     /// A disk.
     Disk {
         /// Its raw image, open for writing.

@@ -2,7 +2,8 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::num::NonZeroU8;
+use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result, ensure};
 use ukl_host::Key;
@@ -12,15 +13,14 @@ use crate::Device;
 /// A tap device that this process has attached to.
 #[derive(Debug)]
 pub struct Tap {
-    file: File,
+    queues: Vec<File>,
     mac: String,
 }
 
 impl Tap {
-    /// Attaches to the tap device `name`, which must exist.
-    pub fn open(name: &str) -> Result<Self> {
-        let file = File::options().read(true).write(true).open("/dev/net/tun");
-        let file = file.context("cannot open /dev/net/tun")?;
+    /// Attaches to the tap device `name`, which must exist. If it was made with `multi_queue`, it
+    /// gets that many `queues`, and otherwise one.
+    pub fn open(name: &str, queues: NonZeroU8) -> Result<Self> {
         // Attaching would make a missing one, which nothing would be connected to.
         let probe = std::os::unix::net::UnixDatagram::unbound()?;
         ensure!(
@@ -28,27 +28,56 @@ impl Tap {
             "this host has no network device `{name}`; make one with `ip tuntap add NAME mode tap user USER`"
         );
 
-        let flags = (libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR) as libc::c_short;
-        let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_flags: flags };
-        let mut request = libc::ifreq { ifr_name: [0; libc::IFNAMSIZ], ifr_ifru };
-        for (to, from) in request.ifr_name.iter_mut().zip(name.bytes()) {
-            *to = from as libc::c_char;
+        let unusable = || format!("cannot use `{name}` as a tap device");
+        let first = open_tun()?;
+        // The flag must match the device.
+        let has_queues = attach(&first, name, libc::IFF_MULTI_QUEUE).is_ok();
+        if !has_queues {
+            attach(&first, name, 0).with_context(unusable)?;
         }
-        // SAFETY: TUNSETIFF reads and writes an ifreq, whose name and flags are set.
-        let attached = unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &mut request) };
-        ensure!(
-            attached == 0,
-            "cannot use `{name}` as a tap device: {}",
-            io::Error::last_os_error()
-        );
 
-        Ok(Self { file, mac: lasting_mac(name) })
+        let mut tap = Self { queues: vec![first], mac: lasting_mac(name) };
+        while has_queues && tap.queues.len() < queues.get().into() {
+            let another = open_tun()?;
+            attach(&another, name, libc::IFF_MULTI_QUEUE).with_context(unusable)?;
+            tap.queues.push(another);
+        }
+        Ok(tap)
+    }
+
+    /// Gives up all queues but the first. The host would send to those that nobody reads.
+    pub fn keep_one_queue(&mut self) {
+        self.queues.truncate(1);
     }
 
     /// The guest's interface on it.
     pub fn device(&self) -> Device<'_> {
-        Device::Tap { device: self.file.as_fd(), mac: &self.mac }
+        Device::Tap { queues: &self.queues, mac: &self.mac }
     }
+}
+
+fn open_tun() -> Result<File> {
+    File::options().read(true).write(true).open("/dev/net/tun").context("cannot open /dev/net/tun")
+}
+
+/// Makes `file` a queue of the device `name`, whose frames have virtio-net's header.
+fn attach(file: &File, name: &str, more_flags: libc::c_int) -> io::Result<()> {
+    let flags = libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR | more_flags;
+    let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_flags: flags as libc::c_short };
+    let mut request = libc::ifreq { ifr_name: [0; libc::IFNAMSIZ], ifr_ifru };
+    for (to, from) in request.ifr_name.iter_mut().zip(name.bytes()) {
+        *to = from as libc::c_char;
+    }
+    // SAFETY: TUNSETIFF reads and writes an ifreq, whose name and flags are set.
+    match unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &mut request) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// The kernel's own back end for one queue, which moves frames with no help from the monitor.
+pub fn open_vhost() -> io::Result<File> {
+    File::options().read(true).write(true).open("/dev/vhost-net")
 }
 
 /// A hardware address that is the same on each run with this device, so that DHCP leases last.

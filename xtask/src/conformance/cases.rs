@@ -28,21 +28,10 @@ impl Harness<'_> {
         if all.is_empty() {
             return Ok(());
         }
-        let plugin = FileCopy {
-            host: self.compile("plugin.c", &["-shared", "-fPIC", "-nostdlib"])?,
-            guest: "/plugin.so".into(),
-        };
-
-        let mut settings = Setting::every_mode();
-        settings.push(Setting::debug(&[Ret, Nss]));
-        if !self.sample {
-            settings.extend([Setting::debug(&[]), Setting::debug(&[Ret]), Setting::debug(&[Nss])]);
-        }
+        let plugin = self.plugin()?;
+        let mut settings = self.case_settings();
         // A filter can leave only cases that need the shortcuts, which a rewritten program lacks.
-        if !compared.is_empty() || self.filter.is_empty() {
-            settings.push(Setting { form: Form::Rewritten, ..Setting::new(Mode::Shortcut, 2) });
-        }
-        settings.push(Setting { old_cpu: true, ..Setting::new(Mode::Shortcut, 2) });
+        settings.retain(|setting| setting.form != Form::Rewritten || !compared.is_empty());
 
         let boot = |setting: Setting, _: Option<&Verdicts>| {
             let has_shortcuts = setting.mode.is_ring0() && setting.form == Form::Linked;
@@ -62,6 +51,17 @@ impl Harness<'_> {
             tally.record_at_least(floor, &title, ours.len(), mismatches(linux, ours));
             Ok(())
         })
+    }
+
+    /// Builds all that [`Self::cases`] boots.
+    pub fn build_cases(&self) -> Result<()> {
+        let contents = self.case_programs()?;
+        self.plugin()?;
+        self.runner()?;
+        for setting in [self.case_settings(), vec![Setting::new(Mode::Linux, 1)]].concat() {
+            self.bundle(&contents, setting)?;
+        }
+        Ok(())
     }
 
     pub fn load(&self, tally: &mut Tally) -> Result<()> {
@@ -91,6 +91,23 @@ impl Harness<'_> {
             self.check_stack_overflow(&contents, tally)?;
         }
         Ok(())
+    }
+
+    fn case_settings(&self) -> Vec<Setting> {
+        let mut settings = Setting::every_mode();
+        settings.push(Setting::debug(&[Ret, Nss]));
+        if !self.sample {
+            settings.extend([Setting::debug(&[]), Setting::debug(&[Ret]), Setting::debug(&[Nss])]);
+        }
+        settings.push(Setting { form: Form::Rewritten, ..Setting::new(Mode::Shortcut, 2) });
+        settings.push(Setting { old_cpu: true, ..Setting::new(Mode::Shortcut, 2) });
+        settings
+    }
+
+    /// A shared library for the cases to load.
+    fn plugin(&self) -> Result<FileCopy> {
+        let host = self.compile("plugin.c", &["-shared", "-fPIC", "-nostdlib"])?;
+        Ok(FileCopy { host, guest: "/plugin.so".into() })
     }
 
     fn case_programs(&self) -> Result<Contents> {

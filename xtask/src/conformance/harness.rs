@@ -116,7 +116,7 @@ impl Harness<'_> {
         trial.flags.cpus = Some(NonZeroU8::try_from(setting.cpus)?);
         trial.flags.experiment.cpu_model = setting.old_cpu.then(|| "qemu64".to_owned());
         trial.flags.programs.push("/bin/sh".into());
-        trial.add_file(self.compile("runner.c", &["-static"])?, RUNNER)?;
+        trial.add_file(self.runner()?, RUNNER)?;
 
         // A rewritten test was linked without the shortcuts, so they tell it that it is on Linux.
         let reported_mode =
@@ -126,6 +126,11 @@ impl Harness<'_> {
         trial.set_env("UKL_TEST_MODE", reported_mode);
         trial.set_env("UKL_TEST_OPTIONS", options);
         Ok(trial)
+    }
+
+    /// The program that runs a batch of tests in a guest.
+    pub fn runner(&self) -> Result<PathBuf> {
+        self.compile("runner.c", &["-static"])
     }
 
     /// Builds one of the files in guest/ with the host's own compiler.

@@ -15,13 +15,15 @@ mod tally;
 mod verdict;
 
 use anyhow::{Result, ensure};
-use cargo_ukl::{Global, Ui};
+use cargo_ukl::{AccelChoice, Global, Ui};
 use clap::{Args, ValueEnum};
 use ukl_host::Cache;
 use ukl_host::tools::{self, Tool, tool};
+use ukl_vm::Accel;
 
 use self::harness::Harness;
 use self::tally::Tally;
+use crate::lab;
 
 #[derive(Args)]
 pub struct Conformance {
@@ -40,9 +42,19 @@ pub struct Conformance {
     #[arg(long, default_value = "")]
     filter: String,
 
+    /// Run the guests under KVM. On a host that has none, the cases run in the lab
+    #[arg(long)]
+    accel: Option<Accelerator>,
+
     /// In the packets suite, play only the random schedule with this seed
     #[arg(long)]
     seed: Option<u64>,
+}
+
+/// Without the flag, guests use KVM where it works.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Accelerator {
+    Kvm,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -67,7 +79,14 @@ enum Suite {
 
 impl Conformance {
     pub fn sample() -> Self {
-        Self { suites: Vec::new(), sample: true, cpus: None, filter: String::new(), seed: None }
+        Self {
+            suites: Vec::new(),
+            sample: true,
+            cpus: None,
+            filter: String::new(),
+            accel: None,
+            seed: None,
+        }
     }
 
     pub fn tools() -> Vec<Tool> {
@@ -91,6 +110,15 @@ impl Conformance {
             cpus: self.cpus.or(self.sample.then_some(2)),
             filter: &self.filter,
         };
+        if self.accel == Some(Accelerator::Kvm) {
+            if lab::is_needed() {
+                ensure!(self.suites == [Suite::Cases], "only the suite `cases` can run in the lab");
+                harness.build_cases()?;
+                return lab::run_this_command(&harness.builder, ui, Accel::Tcg);
+            }
+            AccelChoice::Kvm.resolve(ui)?;
+        }
+
         // A filter that is for no suite in particular leaves most of them empty.
         let may_be_empty = self.suites.is_empty() && !self.filter.is_empty();
         let mut tally = Tally::default();

@@ -60,6 +60,7 @@ impl GuestArgs {
     pub fn flags(&self, ui: &Ui) -> Result<Flags> {
         Ok(Flags {
             accel: self.accel.resolve(ui)?,
+            may_emulate: self.accel == AccelChoice::Auto,
             cpus: self.cpus,
             memory: self.memory,
             publish: self.publish.clone(),

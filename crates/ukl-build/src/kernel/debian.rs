@@ -1,4 +1,4 @@
-//! Debian's cloud kernel: what a user would otherwise run, and so a baseline for benchmarks.
+//! Debian's own kernels: a baseline for benchmarks, and the host of the KVM lab.
 
 use std::path::{Path, PathBuf};
 
@@ -20,6 +20,23 @@ const DRIVERS: [&str; 7] = [
     "virtio_net",
 ];
 
+/// What a host needs besides, in the same order: 9p, KVM for AMD's CPUs, and tap devices.
+const HOST_MODULES: [&str; 13] = [
+    "netfs",
+    "9pnet",
+    "9pnet_virtio",
+    "9p",
+    "irqbypass",
+    "kvm",
+    "ccp",
+    "kvm-amd",
+    "tun",
+    "tap",
+    "vhost_iotlb",
+    "vhost",
+    "vhost_net",
+];
+
 /// A kernel that is ready to boot.
 #[derive(Clone, Debug)]
 pub struct DebianKernel {
@@ -32,29 +49,38 @@ pub struct DebianKernel {
 }
 
 impl Builder<'_> {
-    /// Debian 12's cloud kernel of the same `release` as ours.
+    /// Debian 12's cloud kernel of the same `release` as ours, which a user would otherwise run.
     pub fn debian_kernel(&self, release: &str) -> Result<DebianKernel> {
-        let package = format!("linux-image-{release}+deb12-cloud-amd64");
+        self.unpack_kernel(format!("linux-image-{release}+deb12-cloud-amd64"), &DRIVERS)
+    }
+
+    /// Debian 12's general kernel of that `release`, with what it needs to run guests of its own.
+    pub fn debian_host_kernel(&self, release: &str) -> Result<DebianKernel> {
+        let modules = [&DRIVERS[..], &HOST_MODULES].concat();
+        self.unpack_kernel(format!("linux-image-{release}+deb12-amd64"), &modules)
+    }
+
+    fn unpack_kernel(&self, package: String, modules: &[&str]) -> Result<DebianKernel> {
         let deb = self.deb_from_apt(&package)?;
         let inputs = Key::default().with_name(&deb);
         let title = format!("Unpacking {package}");
         let entry = recipe::DEBIAN_KERNEL.entry(self.cache, inputs, &title, |job, out| {
             let unpacked = Scratch::new(out.join("deb"))?;
             job.run(command("dpkg-deb").arg("-x").arg(&deb).arg(unpacked.path()))?;
-            keep_kernel_and_drivers(job, unpacked.path(), out)
+            keep_kernel(job, unpacked.path(), modules, out)
         })?;
-        let modules = DRIVERS.iter().map(|name| entry.join(format!("{name}.ko")));
+        let modules = modules.iter().map(|name| entry.join(format!("{name}.ko")));
         let modules = modules.filter(|path| path.exists()).collect();
         Ok(DebianKernel { package, image: entry.join("vmlinuz"), modules })
     }
 }
 
-fn keep_kernel_and_drivers(job: &Job, unpacked: &Path, out: &Path) -> Result<()> {
+fn keep_kernel(job: &Job, unpacked: &Path, modules: &[&str], out: &Path) -> Result<()> {
     for path in files::list(unpacked)? {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         if name.starts_with("vmlinuz") {
             files::rename(&unpacked.join(&path), &out.join("vmlinuz"))?;
-        } else if name.strip_suffix(".ko.xz").is_some_and(|module| DRIVERS.contains(&module)) {
+        } else if name.strip_suffix(".ko.xz").is_some_and(|module| modules.contains(&module)) {
             let packed = out.join(&*name);
             files::rename(&unpacked.join(&path), &packed)?;
             job.run(command("xz").arg("-d").arg(packed))?;

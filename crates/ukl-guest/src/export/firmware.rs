@@ -40,6 +40,7 @@ pub fn for_firmware(guest: &Standalone, bundle: &Bundle, bzimage: &Path, out: &P
         memory_mib: guest.plan.memory_mib(),
         devices: Vec::new(),
         acpi: true,
+        pci: false,
         quiet: false,
         execution: Execution::default(),
     };

@@ -68,6 +68,9 @@ pub struct Plan {
 
     /// How its instructions are run.
     pub accel: Accel,
+    /// Whether it is emulated if KVM turns out not to start it.
+    #[serde(skip)]
+    pub may_emulate: bool,
     /// Its CPUs.
     pub cpus: NonZeroU8,
     /// Its memory.

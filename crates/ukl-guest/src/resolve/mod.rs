@@ -49,6 +49,7 @@ pub struct Flags {
     pub tap: Option<String>,
     pub ip: Option<Addressing>,
     pub accel: Accel,
+    pub may_emulate: bool,
     pub cpus: Option<NonZeroU8>,
     pub memory: Option<Size>,
     pub access: Access,
@@ -109,6 +110,7 @@ pub fn resolve(flags: Flags, defaults: Defaults) -> Result<Plan> {
         ip: flags.ip.or(default_ip),
 
         accel: flags.accel,
+        may_emulate: flags.may_emulate,
         cpus: flags.cpus.or(run.cpus).unwrap_or(DEFAULT_CPUS),
         memory: flags.memory.or(run.memory).unwrap_or(DEFAULT_MEMORY),
 

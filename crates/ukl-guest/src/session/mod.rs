@@ -25,6 +25,7 @@ use self::console::{Findings, Recorder};
 pub use self::handle::Handle;
 use self::input::Input;
 use self::port::Port;
+use crate::outcome::KvmFailure;
 use crate::ports::Ports;
 use crate::{Event, Failure, Outcome, Streams};
 
@@ -339,7 +340,14 @@ impl Session {
             return error;
         }
         let monitor = self.handle.monitor.name();
-        error.context(format!("{monitor} failed: {}", monitor_messages.join("\n  ")))
+        let error = error.context(format!("{monitor} failed: {}", monitor_messages.join("\n  ")));
+        let is_of_kvm = |line: &&String| line.to_lowercase().contains("kvm");
+        match monitor_messages.iter().filter(|line| !line.contains("warning:")).find(is_of_kvm) {
+            Some(line) if self.state == State::Booting => {
+                error.context(KvmFailure { reason: line.clone() })
+            }
+            _ => error,
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use ukl_host::process::{command, output};
 
 use super::PROGRAM;
 
-/// What `microvm` loads, from QEMU's data folders.
+/// What our machines load, from QEMU's data folders.
 const FIRMWARE: [&str; 5] =
     ["bios-microvm.bin", "qboot.rom", "pvh.bin", "kvmvapic.bin", "linuxboot_dma.bin"];
 

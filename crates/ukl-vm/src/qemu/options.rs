@@ -4,6 +4,7 @@
 //! of an option, so none needs escaping.
 
 use std::fs::File;
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -16,7 +17,7 @@ use ukl_host::{process, tools};
 
 use super::PROGRAM;
 use crate::command_line::{clock_arguments, log_arguments};
-use crate::{Accel, Card, Clock, Device, Machine, Platform, kernel_command_line};
+use crate::{Accel, Card, Clock, Device, Machine, Platform, kernel_command_line, open_vhost};
 
 /// The name by which QEMU's monitor knows the user-mode network.
 pub const USER_NETWORK_ID: &str = "net";
@@ -42,14 +43,20 @@ struct Options {
 #[derive(Clone, Copy)]
 enum Board {
     Microvm,
-    /// It has a PCI bus, and boots more slowly.
+    /// It has a PCI bus, and `microvm`'s quick firmware.
+    QuickPc,
+    /// It has a whole BIOS and ACPI, and boots more slowly.
     Pc,
 }
 
 impl Board {
     fn of(machine: &Machine) -> Self {
-        let needs_pci = |device: &Device| matches!(device, Device::Cable { card: Card::E1000, .. });
-        if machine.devices.iter().any(needs_pci) { Self::Pc } else { Self::Microvm }
+        let is_e1000 = |device: &Device| matches!(device, Device::Cable { card: Card::E1000, .. });
+        match (machine.devices.iter().any(is_e1000), machine.pci) {
+            (true, _) => Self::Pc,
+            (false, true) => Self::QuickPc,
+            (false, false) => Self::Microvm,
+        }
     }
 }
 
@@ -62,7 +69,7 @@ pub fn command_for(machine: &Machine, channels: Channels) -> Result<Command> {
     options.add_kernel(machine)?;
     options.add_channels(&channels)?;
     for device in &machine.devices {
-        options.add_device(device)?;
+        options.add_device(device, machine.execution.accel)?;
     }
     Ok(options.finish())
 }
@@ -74,12 +81,14 @@ impl Options {
         let acpi = if machine.acpi { "on" } else { "off" };
         match self.board {
             Board::Microvm => self.add("-machine", &format!("microvm,acpi={acpi},rtc=on")),
-            Board::Pc => {
-                self.add("-machine", "pc");
-                // No machine boots from the network, so none needs the ROM for that.
-                self.add("-global", "pci-device.romfile=");
+            Board::QuickPc => {
+                self.add("-machine", "pc,acpi=off,smm=off,vmport=off");
+                self.add("-bios", "qboot.rom");
             }
+            Board::Pc => self.add("-machine", "pc"),
         }
+        // No machine boots from the network, so none needs the ROM for that.
+        self.add("-global", "pci-device.romfile=");
         self.add("-smp", &machine.cpus.to_string());
         self.add("-m", &format!("{}M", machine.memory_mib));
         self.add("-global", "virtio-mmio.force-legacy=false");
@@ -147,17 +156,13 @@ impl Options {
         Ok(())
     }
 
-    fn add_device(&mut self, device: &Device) -> Result<()> {
+    fn add_device(&mut self, device: &Device, accel: Accel) -> Result<()> {
         match *device {
             Device::UserNetwork { mac } => {
                 self.add("-netdev", &format!("user,id={USER_NETWORK_ID}"));
                 self.add_virtio("net", &format!("netdev={USER_NETWORK_ID},mac={mac}"));
             }
-            Device::Tap { device, mac } => {
-                let fd = self.inherit(device)?;
-                self.add("-netdev", &format!("tap,id=tap,fd={fd}"));
-                self.add_virtio("net", &format!("netdev=tap,mac={mac}"));
-            }
+            Device::Tap { queues, mac } => self.add_tap(queues, mac, accel)?,
             Device::Cable { socket, card, mac, tap_library } => {
                 let fd = self.inherit(socket)?;
                 let mut back_end = "socket";
@@ -176,6 +181,12 @@ impl Options {
                     }
                 }
             }
+            Device::Folder(path) => {
+                let path = self.inherit_file(path)?;
+                let access = "security_model=none,multidevs=remap";
+                self.add("-fsdev", &format!("local,id=folder,path={path},{access}"));
+                self.add_virtio("9p", "fsdev=folder,mount_tag=folder");
+            }
             Device::Disk { image, serial } => {
                 let file = path_of(self.inherit(image)?);
                 // Errors go to the guest. By default, a full host disk would pause it for ever.
@@ -187,10 +198,27 @@ impl Options {
         Ok(())
     }
 
+    fn add_tap(&mut self, queues: &[File], mac: &str, accel: Accel) -> Result<()> {
+        let mut back_end = format!("tap,id=tap,fds={}", self.inherit_all(queues)?);
+        let vhosts: io::Result<Vec<_>> = queues.iter().map(|_| open_vhost()).collect();
+        if let (Accel::Kvm, Ok(vhosts)) = (accel, vhosts) {
+            back_end += &format!(",vhost=on,vhostfds={}", self.inherit_all(&vhosts)?);
+        }
+        self.add("-netdev", &back_end);
+
+        let mut properties = format!("netdev=tap,mac={mac}");
+        if queues.len() > 1 {
+            // Each queue has two rings, and the device has two more interrupts of its own.
+            properties += &format!(",mq=on,vectors={}", 2 * queues.len() + 2);
+        }
+        self.add_virtio("net", &properties);
+        Ok(())
+    }
+
     fn add_virtio(&mut self, kind: &str, properties: &str) {
         let transport = match self.board {
             Board::Microvm => "device",
-            Board::Pc => "pci",
+            Board::QuickPc | Board::Pc => "pci",
         };
         self.add("-device", &format!("virtio-{kind}-{transport},{properties}"));
     }
@@ -205,6 +233,15 @@ impl Options {
         let number = copy.as_raw_fd();
         self.inherited.push(copy);
         Ok(number)
+    }
+
+    /// The numbers that copies of `files` will have in QEMU, with colons between them.
+    fn inherit_all(&mut self, files: &[File]) -> Result<String> {
+        let mut numbers = Vec::new();
+        for file in files {
+            numbers.push(self.inherit(file)?.to_string());
+        }
+        Ok(numbers.join(":"))
     }
 
     /// A plain path by which QEMU can read the file at `path`.
