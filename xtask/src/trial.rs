@@ -12,12 +12,12 @@ use signal_hook::consts::SIGTERM;
 use ukl_build::kernel::DebianKernel;
 use ukl_bundle::Bundle;
 use ukl_guest::{
-    Capture, Exit, Experiment, Flags, Guest, Handle, Mapping, OtherKernel, Streams, Supervisor,
-    Text,
+    Capture, Exit, Experiment, Flags, Guest, Handle, Mapping, OtherKernel, Outcome, Streams,
+    Supervisor, Text,
 };
 use ukl_host::{Cache, files};
 use ukl_manifest::{Mode, Publish};
-use ukl_vm::{Accel, kvm_problem};
+use ukl_vm::{Accel, Exits, kvm_problem};
 
 use crate::emulator;
 
@@ -109,6 +109,14 @@ impl<'a> Trial<'a> {
         }
     }
 
+    /// Runs it to a successful end under KVM, and returns the machine's VM exits.
+    pub fn count_exits(mut self) -> Result<Exits> {
+        self.flags.experiment.counts_exits = true;
+        let (outcome, ()) =
+            self.boot_to_outcome(&mut self.reserve()?, &Capture::default(), |_| Ok(()))?;
+        outcome.exits.context("no exits were counted")
+    }
+
     /// Runs a server on `port`, and `client` against the host's port for it once it listens.
     pub fn serve<T: Send>(
         mut self,
@@ -123,7 +131,7 @@ impl<'a> Trial<'a> {
     }
 
     /// Like [`Trial::serve`], for a client that has its own way to the guest.
-    pub fn serve_unpublished<T: Send>(
+    pub fn serve_by_handle<T: Send>(
         self,
         port: u16,
         client: impl FnOnce(&Handle) -> Result<T> + Send,
@@ -191,6 +199,15 @@ impl<'a> Trial<'a> {
         capture: &Capture,
         work: impl FnOnce(&Handle) -> Result<T> + Send,
     ) -> Result<T> {
+        self.boot_to_outcome(guest, capture, work).map(|(_, result)| result)
+    }
+
+    fn boot_to_outcome<T: Send>(
+        &self,
+        guest: &mut Guest,
+        capture: &Capture,
+        work: impl FnOnce(&Handle) -> Result<T> + Send,
+    ) -> Result<(Outcome, T)> {
         let mut streams = Streams::capture(capture, capture);
         if let Some(socket) = &self.dialogue {
             streams.input = Box::new(socket.try_clone()?);
@@ -208,7 +225,7 @@ impl<'a> Trial<'a> {
         let result = result?;
         let ended_well = [Exit::Code(0), Exit::Signal(SIGTERM as u8)].contains(&outcome.exit);
         ensure!(ended_well, "{:?} from {}", outcome.exit, self.describe(&output));
-        Ok(result)
+        Ok((outcome, result))
     }
 
     fn describe(&self, output: &str) -> String {

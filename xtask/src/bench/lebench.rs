@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, ensure};
+use ukl_guest::Handle;
 
 use super::report::Report;
 use super::run::{Cost, Gauge, Run};
@@ -24,7 +25,7 @@ impl Run<'_> {
         for bundle in self.interleaved(&bundles) {
             let mut trial = self.trial(bundle, &[]);
             let gauge = Gauge::fit(&mut trial)?;
-            let samples = trial.converse(|socket, _| measure_all(&gauge, socket))?;
+            let samples = trial.converse(|socket, boot| measure_all(&gauge, boot, socket))?;
             for Sample { name, count, cost } in samples {
                 self.record_cost(&name, bundle.mode.name(), &cost, count, report)?;
             }
@@ -35,7 +36,7 @@ impl Run<'_> {
 
 /// The guest announces each operation as `COUNT NAME`, when it is ready. It begins at a line from
 /// us, says `done`, and waits for another line. After the last operation it says `end`.
-fn measure_all(gauge: &Gauge, mut socket: UnixStream) -> Result<Vec<Sample>> {
+fn measure_all(gauge: &Gauge, boot: &Handle, mut socket: UnixStream) -> Result<Vec<Sample>> {
     let mut lines = BufReader::new(socket.try_clone()?).lines();
     let mut next_line = || anyhow::Ok(lines.next().context("the guest has ended early")??);
     let mut samples = Vec::new();
@@ -45,7 +46,7 @@ fn measure_all(gauge: &Gauge, mut socket: UnixStream) -> Result<Vec<Sample>> {
             return Ok(samples);
         }
         let (count, name) = announcement.split_once(' ').context(announcement.clone())?;
-        let (cost, answer) = gauge.measure(|| {
+        let (cost, answer) = gauge.measure(boot, || {
             writeln!(socket)?;
             next_line()
         })?;

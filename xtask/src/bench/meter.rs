@@ -100,9 +100,17 @@ impl Meter {
     pub fn measure<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(Counts, T)> {
         let before = self.read_table()?;
         let result = work()?;
-        let after = self.read_table()?;
+        Ok((self.counts_since(&before)?, result))
+    }
 
-        let mut earlier_runs = blocks(&before).map(|block| block.runs);
+    /// All that the guest has run, from its reset.
+    pub fn total(&self) -> Result<Counts> {
+        self.counts_since(&[])
+    }
+
+    fn counts_since(&self, before: &[u8]) -> Result<Counts> {
+        let after = self.read_table()?;
+        let mut earlier_runs = blocks(before).map(|block| block.runs);
         let mut counts = Counts::default();
         for mut block in blocks(&after) {
             block.runs -= earlier_runs.next().unwrap_or(0);
@@ -110,7 +118,7 @@ impl Meter {
                 self.add(&block, &mut counts);
             }
         }
-        Ok((counts, result))
+        Ok(counts)
     }
 
     /// The bytes of the blocks that are in use.

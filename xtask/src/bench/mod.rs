@@ -2,6 +2,7 @@
 
 mod boot;
 mod calls;
+mod kvm;
 mod lebench;
 mod meter;
 mod network;
@@ -23,7 +24,7 @@ use ukl_vm::Accel;
 use self::report::Report;
 use self::run::{Run, Settings};
 use self::servers::{Contest, Server, Shape, catalog};
-use crate::{app, checkout};
+use crate::{app, checkout, lab};
 
 #[derive(Args)]
 pub struct Bench {
@@ -31,7 +32,8 @@ pub struct Bench {
     #[arg(default_values = ["calls", "redis"])]
     workloads: Vec<Workload>,
 
-    /// icount counts instructions; the others measure time
+    /// icount counts instructions, and the others measure time. On a host without KVM, kvm runs in
+    /// the lab
     #[arg(long, default_value = "icount")]
     accel: AccelChoice,
 
@@ -105,11 +107,12 @@ impl Workload {
 
 impl Bench {
     pub fn run(self, global: &Global, ui: &Ui) -> Result<()> {
-        let accel = self.accel.resolve(ui)?;
+        let needs_lab = self.accel == AccelChoice::Kvm && lab::is_needed();
+        let accel = if needs_lab { Accel::Kvm } else { self.accel.resolve(ui)? };
         self.check_shapes()?;
         global.require(ui, &self.tools())?;
         let has_servers = self.servers().next().is_some();
-        if has_servers {
+        if has_servers && !needs_lab {
             network::check()?;
         }
         if accel == Accel::Icount && (has_servers || self.workloads.contains(&Workload::Lebench)) {
@@ -124,10 +127,13 @@ impl Bench {
 
         if network::is_entered() {
             network::set_up()?;
+        } else if needs_lab {
+            self.build(&run, &mut report)?;
+            // The lab's nanoseconds are then its instructions.
+            return lab::run_this_command(&run.builder, ui, Accel::Icount);
         } else if has_servers {
-            // Whatever must be downloaded is built here, and found in the cache there.
-            for &workload in &self.workloads {
-                build(&run, workload, &mut report)?;
+            if !lab::is_entered() {
+                self.build(&run, &mut report)?;
             }
             return Err(network::become_inner_run(&cache));
         }
@@ -139,6 +145,20 @@ impl Bench {
         print!("{report}");
         report.save(&run.out)?;
         ui.note(&format!("The samples and plots are in {}", run.out.display()));
+        Ok(())
+    }
+
+    /// Builds what the workloads will find in the cache, where they can download nothing.
+    fn build(&self, run: &Run, report: &mut Report) -> Result<()> {
+        for workload in &self.workloads {
+            match workload.kind() {
+                Kind::Server(server) => drop(Contest::build(run, server, report)?),
+                Kind::Calls => drop(run.bundles(app(&run.builder, calls::APP)?, report)?),
+                Kind::Lebench => drop(run.bundles(app(&run.builder, lebench::APP)?, report)?),
+                Kind::Ring => drop(run.bundles(app(&run.builder, ring::APP)?, report)?),
+                Kind::Boot => drop(run.boot_bundles()?),
+            }
+        }
         Ok(())
     }
 
@@ -187,19 +207,6 @@ impl Bench {
         }
         needed
     }
-}
-
-/// Builds enough of `workload` that the rest needs no download.
-fn build(run: &Run, workload: Workload, report: &mut Report) -> Result<()> {
-    let path = match workload.kind() {
-        Kind::Server(server) => return Contest::build(run, server, report).map(drop),
-        Kind::Calls => calls::APP,
-        Kind::Ring => ring::APP,
-        // Any C program needs the same sources as another.
-        Kind::Lebench | Kind::Boot => lebench::APP,
-    };
-    run.bundles(app(&run.builder, path)?, report)?;
-    Ok(())
 }
 
 fn allow_many_connections() -> Result<()> {

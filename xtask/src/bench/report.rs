@@ -12,7 +12,9 @@ use ukl_bundle::Bundle;
 use ukl_guest::measure::Spread;
 use ukl_host::{files, tools};
 use ukl_manifest::KernelOption;
-use ukl_vm::Accel;
+use ukl_vm::{Accel, Exits};
+
+use crate::lab;
 
 /// What a figure is of. For each but `Direct`, less is better.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,6 +33,10 @@ pub enum Measure {
     Interrupts,
     /// Notifications of a device per operation.
     Notifications,
+    /// What the whole host spent on an operation, the client and the guest included.
+    Host,
+    /// VM exits per operation, for the named reason.
+    Exits(&'static str),
     /// The percentage of TCP's packets that took a fast path.
     Direct,
     /// The client's 99th percentile of latency, in microseconds.
@@ -65,7 +71,7 @@ pub struct Report {
 #[derive(Serialize)]
 struct Row {
     name: String,
-    unit: &'static str,
+    unit: String,
     samples: Vec<(String, Vec<f64>)>,
 }
 
@@ -108,35 +114,60 @@ impl Report {
         self.setup.insert(name.to_owned(), value.to_owned());
     }
 
-    pub fn add(&mut self, name: &str, measure: Measure, variant: &str, value: f64) {
-        let unit = match (measure, self.accel) {
-            (Measure::Cost, Accel::Icount) => "instructions",
-            (Measure::Cost, Accel::Tcg) => "emulated ns",
-            (Measure::Cost, Accel::Kvm) => "hardware ns",
-            (Measure::Counted, _) => "instructions, rep step 1/16",
-            (Measure::LightCounted, _) => "instructions at 1/10 load",
-            (Measure::Kernel, _) => "the kernel's part of those",
-            (Measure::Locked, _) => "locked instructions",
-            (Measure::Interrupts, _) => "interrupts",
-            (Measure::Notifications, _) => "device notifications",
-            (Measure::Direct, _) => "direct packets, %",
-            (Measure::Bytes, _) => "compressed bytes",
-            (Measure::Memory, _) => "least MiB",
-            (Measure::Idle, _) => "instructions in an idle second",
-            (Measure::GuestP99, Accel::Icount) => "p99, instructions",
-            (Measure::GuestP99, Accel::Tcg) => "p99, emulated ns",
-            (Measure::GuestP99, Accel::Kvm) => "p99, hardware ns",
-            (Measure::P99, Accel::Kvm) => "p99, hardware us",
-            (Measure::P99, _) => "p99, emulated us",
-            (Measure::LightP99, Accel::Kvm) => "p99 at 1/10 load, hardware us",
-            (Measure::LightP99, _) => "p99 at 1/10 load, emulated us",
-            (Measure::LightMedian, Accel::Kvm) => "median at 1/10 load, hardware us",
-            (Measure::LightMedian, _) => "median at 1/10 load, emulated us",
+    /// Adds `exits` by reason, as for one of so many `operations`.
+    pub fn add_exits(&mut self, name: &str, variant: &str, exits: Exits, operations: usize) {
+        let Exits { all, port, memory_mapped, halt, interrupt, page_fault } = exits;
+        for (reason, count) in [
+            ("any reason", all),
+            ("port I/O", port),
+            ("memory-mapped I/O", memory_mapped),
+            ("halts", halt),
+            ("interrupts", interrupt),
+            ("page faults", page_fault),
+        ] {
+            self.add(name, Measure::Exits(reason), variant, count as f64 / operations as f64);
+        }
+    }
+
+    /// What a figure is called, with whatever makes it less than time on hardware.
+    fn unit(&self, measure: Measure) -> String {
+        let is_lab = lab::is_entered();
+        let time = match self.accel {
+            Accel::Kvm if is_lab => "lab",
+            Accel::Kvm => "hardware",
+            Accel::Tcg | Accel::Icount => "emulated",
         };
+        let counts = self.accel == Accel::Icount;
+        match measure {
+            Measure::Cost if counts => "instructions".into(),
+            Measure::Cost => format!("{time} ns"),
+            Measure::Counted => "instructions, rep step 1/16".into(),
+            Measure::LightCounted => "instructions at 1/10 load".into(),
+            Measure::Kernel => "the kernel's part of those".into(),
+            Measure::Locked => "locked instructions".into(),
+            Measure::Interrupts => "interrupts".into(),
+            Measure::Notifications => "device notifications".into(),
+            Measure::Host if is_lab => "all of the lab's instructions".into(),
+            Measure::Host => format!("all CPUs' {time} ns"),
+            Measure::Exits(reason) => format!("{time} exits, {reason}"),
+            Measure::Direct => "direct packets, %".into(),
+            Measure::Bytes => "compressed bytes".into(),
+            Measure::Memory => "least MiB".into(),
+            Measure::Idle => "instructions in an idle second".into(),
+            Measure::GuestP99 if counts => "p99, instructions".into(),
+            Measure::GuestP99 => format!("p99, {time} ns"),
+            Measure::P99 => format!("p99, {time} us"),
+            Measure::LightP99 => format!("p99 at 1/10 load, {time} us"),
+            Measure::LightMedian => format!("median at 1/10 load, {time} us"),
+        }
+    }
+
+    pub fn add(&mut self, name: &str, measure: Measure, variant: &str, value: f64) {
+        let unit = self.unit(measure);
         let row = find_or_push(
             &mut self.rows,
             |row| row.name == name && row.unit == unit,
-            || Row { name: name.into(), unit, samples: vec![] },
+            || Row { name: name.into(), unit: unit.clone(), samples: vec![] },
         );
         let (_, samples) = find_or_push(
             &mut row.samples,
@@ -187,7 +218,7 @@ impl fmt::Display for Row {
         let digits = if baseline < 10.0 { 3 } else { 1 };
         for (index, (variant, samples)) in self.samples.iter().enumerate() {
             let Spread { least, median, most } = Spread::of(samples);
-            let unit = if index == 0 { self.unit } else { "" };
+            let unit = if index == 0 { &self.unit } else { "" };
             let range = format!("{least:.digits$} to {most:.digits$}");
             write!(f, "  {unit:<32}{variant:<12}{median:>12.digits$}{range:>26}")?;
             if index > 0 && baseline > 0.0 && median > 0.0 {
@@ -224,7 +255,7 @@ impl Row {
                 .configure_mesh()
                 .disable_x_mesh()
                 .light_line_style(TRANSPARENT)
-                .y_desc(self.unit)
+                .y_desc(&self.unit)
                 .x_label_formatter(&label)
                 .draw()?;
             let medians = spreads.iter().map(|spread| spread.median).enumerate();

@@ -8,10 +8,12 @@ use cargo_ukl::Ui;
 use clap::Args;
 use ukl_build::{App, Builder};
 use ukl_bundle::Bundle;
+use ukl_guest::Handle;
 use ukl_host::files;
 use ukl_manifest::{KernelOption, Mode};
 use ukl_vm::Accel;
 
+use super::kvm::{self, KvmCost};
 use super::meter::{Counts, Meter};
 use super::report::{Measure, Report, file_name};
 use crate::trial::Trial;
@@ -35,7 +37,8 @@ pub struct Settings {
     #[arg(long)]
     pub tuned: bool,
 
-    /// Draw a flame graph of each server too, in a boot that is not measured
+    /// Draw a flame graph of each server too, or count each function of `boot`, in a boot that is
+    /// not measured
     #[arg(long)]
     pub profile: bool,
 
@@ -64,11 +67,14 @@ pub struct Run<'a> {
 pub enum Gauge {
     Meter(Meter),
     HostClock,
+    /// The host's clock, and what KVM costs.
+    Kvm,
 }
 
 pub enum Cost {
     Counted(Counts),
     Timed(Duration),
+    UnderKvm(Duration, KvmCost),
 }
 
 impl Cost {
@@ -76,7 +82,7 @@ impl Cost {
     pub fn instructions(&self) -> Option<f64> {
         match self {
             Self::Counted(counts) => Some(counts.instructions()),
-            Self::Timed(_) => None,
+            Self::Timed(_) | Self::UnderKvm(..) => None,
         }
     }
 }
@@ -137,6 +143,12 @@ impl Run<'_> {
                 add(Measure::Cost, time.as_nanos() as f64);
                 return Ok(());
             }
+            Cost::UnderKvm(time, KvmCost { exits, busy }) => {
+                add(Measure::Cost, time.as_nanos() as f64);
+                add(Measure::Host, busy.as_nanos() as f64);
+                report.add_exits(row, variant, *exits, operations);
+                return Ok(());
+            }
         };
         add(Measure::Counted, counts.instructions());
         add(Measure::Kernel, counts.kernel_instructions());
@@ -153,26 +165,37 @@ impl Run<'_> {
 impl Gauge {
     /// The best gauge for the guest of `trial`, which gets what that needs.
     pub fn fit(trial: &mut Trial) -> Result<Self> {
-        if trial.flags.accel != Accel::Icount {
-            return Ok(Self::HostClock);
+        match trial.flags.accel {
+            Accel::Kvm => return Ok(Self::Kvm),
+            Accel::Tcg => return Ok(Self::HostClock),
+            Accel::Icount => {}
         }
         let meter = Meter::new(trial.vmlinux().as_deref())?;
         trial.flags.experiment.plugin = Some(meter.plugin());
         Ok(Self::Meter(meter))
     }
 
-    /// Runs `work`, and returns its cost with its result.
-    pub fn measure<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(Cost, T)> {
+    /// Runs `work`, and returns what it has cost `boot`, with its result.
+    pub fn measure<T>(&self, boot: &Handle, work: impl FnOnce() -> Result<T>) -> Result<(Cost, T)> {
         match self {
             Self::Meter(meter) => {
                 let (counts, result) = meter.measure(work)?;
                 Ok((Cost::Counted(counts), result))
             }
             Self::HostClock => {
-                let began = Instant::now();
-                let result = work()?;
-                Ok((Cost::Timed(began.elapsed()), result))
+                let (time, result) = timed(work)?;
+                Ok((Cost::Timed(time), result))
+            }
+            Self::Kvm => {
+                let (cost, (time, result)) = kvm::measure(boot, || timed(work))?;
+                Ok((Cost::UnderKvm(time, cost), result))
             }
         }
     }
+}
+
+fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(Duration, T)> {
+    let began = Instant::now();
+    let result = work()?;
+    Ok((began.elapsed(), result))
 }

@@ -55,6 +55,7 @@ pub const DEBIAN_REDIS: Server = Server {
         Shape::Connect,
         Shape::Page,
         Shape::Large,
+        Shape::Published,
         Shape::TwoCpus,
     ],
 };

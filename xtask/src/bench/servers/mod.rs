@@ -7,6 +7,7 @@ mod row;
 mod shape;
 mod tuning;
 
+use std::net::Ipv4Addr;
 use std::num::NonZeroU8;
 use std::thread;
 
@@ -16,7 +17,7 @@ use ukl_build::kernel::DebianKernel;
 use ukl_bundle::Bundle;
 use ukl_guest::Profile;
 use ukl_host::files;
-use ukl_manifest::Size;
+use ukl_manifest::{Publish, Size};
 
 pub use self::catalog::Server;
 use self::protocol::Protocol;
@@ -111,7 +112,7 @@ impl Contest {
     ) -> Result<()> {
         let mut trial = self.trial(run, variant, rows[0].shape)?;
         let gauge = Gauge::fit(&mut trial)?;
-        let samples: Vec<_> = trial.serve_unpublished(self.server.port, |boot| {
+        let samples: Vec<_> = trial.serve_by_handle(self.server.port, |boot| {
             rows.iter_mut().map(|row| row.measure(&gauge, boot)).collect()
         })?;
         for (row, sample) in rows.iter().zip(samples) {
@@ -123,7 +124,7 @@ impl Contest {
     /// Samples the server under the load of `row`, in a boot that is not measured.
     fn draw_flame_graph(&self, run: &Run, variant: &Variant, row: &Row) -> Result<()> {
         let trial = self.trial(run, variant, row.shape)?;
-        let profiler = trial.serve_unpublished(self.server.port, |boot| {
+        let profiler = trial.serve_by_handle(self.server.port, |boot| {
             let mut client = row.warm_up()?;
             let mut agent = boot.agent()?;
             agent.start_sampling(SAMPLES_PER_SECOND)?;
@@ -143,6 +144,10 @@ impl Contest {
         trial.flags.cpus = NonZeroU8::new(shape.cpus());
         trial.flags.memory = Some(MEMORY);
         network::attach(&mut trial);
+        // Nothing else has a port in this namespace.
+        let guest = self.server.port;
+        trial.flags.publish =
+            vec![Publish { host: (Ipv4Addr::LOCALHOST, guest).into(), guest, udp: false }];
         if let Some(tuning) = variant.tuning {
             tuning.apply(&mut trial);
         }

@@ -1,6 +1,6 @@
 //! One row of the results: a server, under one shape of request.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -81,7 +81,7 @@ impl Row {
         let mut agent = boot.agent()?;
         let counters_before = agent.counters()?;
         let mut elapsed = Duration::ZERO;
-        let (cost, latency) = gauge.measure(|| {
+        let (cost, latency) = gauge.measure(boot, || {
             let began = Instant::now();
             let latency = client.run(&exchanges, count, Duration::ZERO);
             elapsed = began.elapsed();
@@ -93,11 +93,11 @@ impl Row {
         // A light load runs code that a full one does not, which QEMU must first translate.
         client.run(&exchanges, LIGHT_EXCHANGES / 5, interval)?;
         let (light_cost, light_latency) =
-            gauge.measure(|| client.run(&exchanges, LIGHT_EXCHANGES, interval))?;
+            gauge.measure(boot, || client.run(&exchanges, LIGHT_EXCHANGES, interval))?;
         let light_requests = LIGHT_EXCHANGES * self.shape.requests_at_once();
         let light_instructions = light_cost.instructions().map(|all| all / light_requests as f64);
 
-        let idle = if self.shape == Shape::Get { idle_second(gauge)? } else { None };
+        let idle = if self.shape == Shape::Get { idle_second(gauge, boot)? } else { None };
         let requests = count * self.shape.requests_at_once();
         Ok(Sample {
             requests,
@@ -113,7 +113,11 @@ impl Row {
     /// Gives the server its data, and returns a client whose connections have all been used.
     pub fn warm_up(&self) -> Result<Client> {
         let script = self.server.protocol.script(self.shape);
-        let ip: IpAddr = if self.shape == Shape::Ipv6 { GUEST_V6.into() } else { GUEST_V4.into() };
+        let ip: IpAddr = match self.shape {
+            Shape::Ipv6 => GUEST_V6.into(),
+            Shape::Published => Ipv4Addr::LOCALHOST.into(),
+            _ => GUEST_V4.into(),
+        };
         let address = SocketAddr::new(ip, self.server.port);
         Client::new(address, STORING_CONNECTIONS)?.run(
             &script.stores,
@@ -140,9 +144,9 @@ impl Row {
 }
 
 /// The instructions of one second in which the guest has nothing to do, if they are counted.
-fn idle_second(gauge: &Gauge) -> Result<Option<f64>> {
+fn idle_second(gauge: &Gauge, boot: &Handle) -> Result<Option<f64>> {
     thread::sleep(SETTLE);
-    let (cost, ()) = gauge.measure(|| {
+    let (cost, ()) = gauge.measure(boot, || {
         thread::sleep(Duration::from_secs(1));
         Ok(())
     })?;

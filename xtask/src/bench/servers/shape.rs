@@ -25,6 +25,8 @@ pub enum Shape {
     Connect,
     /// IPv6
     Ipv6,
+    /// Through --publish, and not the tap device
+    Published,
     /// Two guest CPUs
     TwoCpus,
 }
@@ -40,6 +42,7 @@ impl Shape {
             Self::Pipeline => "one of a pipeline of 16, with p99 for all",
             Self::Connect => "a connection for each request",
             Self::Ipv6 => "get over IPv6",
+            Self::Published => "get through --publish",
             Self::TwoCpus => "get on two CPUs",
         }
     }
