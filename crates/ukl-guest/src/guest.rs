@@ -15,9 +15,10 @@ use ukl_bundle::volume::Volume;
 use ukl_host::{Cache, files, log};
 use ukl_manifest::{Publish, Size};
 use ukl_protocol::user_network;
-use ukl_vm::{Accel, Device, Execution, Machine, Tap};
+use ukl_vm::{Accel, Card, Device, Execution, Machine, Tap};
 
 use crate::initramfs::{self, HostFiles};
+use crate::network::Member;
 use crate::ports::Ports;
 use crate::session::{Session, Settings};
 use crate::{Cable, Plan, Streams, boot};
@@ -27,12 +28,12 @@ const WORKING_MEMORY: Size = Size::mebibytes(14);
 /// The same for a specialised kernel.
 const SPECIALISED_WORKING_MEMORY: Size = Size::mebibytes(2);
 
-/// A plan, with its ports, volumes and tap device held. It can boot any number of times.
-#[derive(Debug)]
+/// A plan, with its ports, volumes and networks held. It can boot any number of times.
 pub struct Guest {
     plan: Plan,
     ports: Ports,
     tap: Option<Tap>,
+    member: Option<Member>,
     volumes: Vec<Volume>,
     host_files: HostFiles,
     kernel_log: PathBuf,
@@ -51,12 +52,13 @@ impl Guest {
         }
         let ports = Ports::reserve(&plan.publish)?;
         let tap = plan.tap.as_deref().map(|name| Tap::open(name, plan.cpus)).transpose()?;
+        let member = plan.network.as_ref().map(Member::join).transpose()?;
         let mut volumes = Vec::new();
         for volume in &plan.volumes {
             volumes.push(Volume::open(&volume.source)?);
         }
         let host_files = HostFiles::find(&plan)?;
-        Ok(Self { plan, ports, tap, volumes, host_files, kernel_log, debugger: None })
+        Ok(Self { plan, ports, tap, member, volumes, host_files, kernel_log, debugger: None })
     }
 
     /// Its plan.
@@ -101,6 +103,10 @@ impl Guest {
                 "this specialised kernel has no {feature}; build it with `keep = [\"{feature}\"]` in [kernel]"
             );
         }
+        ensure!(
+            self.member.is_none() || bundle.protocol >= 1,
+            "--network needs a bundle of this release; build it again"
+        );
         let ports = self.ports.take()?;
         let debugger = self.debugger.take();
         let pci = self.uses_pci(bundle)?;
@@ -114,16 +120,29 @@ impl Guest {
             None => bundle.vmlinux(),
         };
         let archive = File::from(memfd_create("initramfs", MemfdFlags::CLOEXEC)?);
-        initramfs::write(&self.plan, bundle, &self.host_files, BufWriter::new(&archive))?;
+        let mut description = boot::describe(&self.plan, bundle)?;
+        if let Some(member) = &self.member {
+            description.interfaces.push(member.interface());
+            description.peers = member.peers();
+        }
+        initramfs::write_with(&description, bundle, &self.host_files, BufWriter::new(&archive))?;
         let archive_path = PathBuf::from(format!("/proc/self/fd/{}", archive.as_raw_fd()));
         self.check_memory(bundle, &kernel, archive.metadata()?.len())?;
+
+        let mut devices = self.devices();
+        let plug = |member: &Member| anyhow::Ok((member.plug_in()?, member.mac()));
+        let cable = self.member.as_ref().map(plug).transpose()?;
+        if let Some((socket, mac)) = &cable {
+            let socket = socket.as_fd();
+            devices.push(Device::Cable { socket, card: Card::Virtio, mac, tap_library: None });
+        }
 
         let machine = Machine {
             kernel: &kernel,
             initramfs: &archive_path,
             cpus: self.plan.cpus,
             memory_mib: self.plan.memory_mib(),
-            devices: self.devices(),
+            devices,
             acpi: experiment.kernel.is_some(),
             pci,
             quiet: boot::is_quiet(&self.plan, bundle),
@@ -147,7 +166,12 @@ impl Guest {
             kernel_log: self.kernel_log.clone(),
             counts_exits: experiment.counts_exits,
         };
-        Session::start(&machine, settings, streams)
+        let session = Session::start(&machine, settings, streams)?;
+        if let Some(member) = &self.member {
+            let boot = session.handle();
+            member.follow_peers(move |peers| boot.set_peers(peers));
+        }
+        Ok(session)
     }
 
     /// PCI costs time at boot. It pays for a tap device under KVM, which then has a queue for each

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use ukl_bundle::Bundle;
 use ukl_image::{Budget, FileCopy, Node, Tree, program_files};
-use ukl_protocol::BOOT_PATH;
+use ukl_protocol::{BOOT_PATH, Boot};
 
 use crate::{Plan, boot};
 
@@ -34,9 +34,19 @@ impl HostFiles {
     }
 }
 
-/// Writes the archive. Each of these goes over those before it: a container image's files, the
-/// bundle's, the host's, and the boot description.
+/// Writes the archive that carries out `plan`.
 pub fn write(plan: &Plan, bundle: &Bundle, host_files: &HostFiles, out: impl Write) -> Result<()> {
+    write_with(&boot::describe(plan, bundle)?, bundle, host_files, out)
+}
+
+/// Writes an archive. Each of these goes over those before it: a container image's files, the
+/// bundle's, the host's, and the boot `description`.
+pub fn write_with(
+    description: &Boot,
+    bundle: &Bundle,
+    host_files: &HostFiles,
+    out: impl Write,
+) -> Result<()> {
     let mut tree = Tree::default();
     if let Some(layer) = bundle.layer() {
         let unreadable = || format!("cannot read {}", layer.display());
@@ -47,7 +57,6 @@ pub fn write(plan: &Plan, bundle: &Bundle, host_files: &HostFiles, out: impl Wri
     for file in &host_files.0 {
         tree.add(&file.host, &file.guest)?;
     }
-    let description = boot::describe(plan, bundle)?.to_json()?;
-    tree.insert(Path::new(BOOT_PATH), Node::file(description, 0o600))?;
+    tree.insert(Path::new(BOOT_PATH), Node::file(description.to_json()?, 0o600))?;
     tree.write_cpio(out)
 }

@@ -9,6 +9,9 @@ use crate::Bytes;
 /// Where init finds its [`Boot`], as JSON.
 pub const BOOT_PATH: &str = "/.ukl-boot.json";
 
+/// The address and the name of each guest on a private network.
+pub type Peers = Vec<(Ipv4Addr, String)>;
+
 /// Everything that init needs to start the application.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -47,6 +50,8 @@ pub struct Boot {
     pub launcher: bool,
     /// Block devices that hold ext4, and where to mount each.
     pub disks: Vec<(Bytes, Bytes)>,
+    /// The guests on its private network.
+    pub peers: Peers,
     /// The kernel has booted quietly. Init sends its log so far, and turns its console on.
     pub quiet: bool,
     /// Init keeps the clock in step with the host's.

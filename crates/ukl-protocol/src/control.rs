@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, Stream};
+use crate::{Bytes, Peers, Stream};
 
 /// A message from the host side.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,8 @@ pub enum ToGuest {
     CloseOutput(Stream),
     /// Send this signal to the application.
     Signal(i32),
+    /// These take the place of [`Boot::peers`](crate::Boot::peers).
+    Peers(Peers),
     /// The answer to [`ToHost::WantTime`].
     Time {
         /// The host's time.

@@ -18,7 +18,7 @@ mod frame;
 mod tunnel;
 
 pub use agent::{Reply, Request, SAMPLE_STACK};
-pub use boot::{Addressing, BOOT_PATH, Boot, Interface, Lease, Names, Transport};
+pub use boot::{Addressing, BOOT_PATH, Boot, Interface, Lease, Names, Peers, Transport};
 pub use control::{Crash, Exit, ToGuest, ToHost};
 pub use encoding::user_network;
 pub use frame::{Frame, Stream};

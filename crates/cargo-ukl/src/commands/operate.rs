@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Subcommand;
 use ukl_bundle::state::State;
-use ukl_guest::Streams;
-use ukl_guest::detached::{self, Log, Name};
+use ukl_guest::detached::{self, Log};
+use ukl_guest::{Name, Streams};
 
 use crate::Ui;
 use crate::flags::values::seconds;

@@ -3,9 +3,9 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::Result;
-use clap::Args;
-use ukl_guest::detached::{self, Claim, Name};
-use ukl_guest::{Access, Flags, Streams, Supervisor};
+use clap::{ArgGroup, Args};
+use ukl_guest::detached::{self, Claim};
+use ukl_guest::{Access, Flags, Membership, Name, Streams, Supervisor};
 use ukl_host::Cache;
 use ukl_manifest::Restart;
 
@@ -14,14 +14,19 @@ use crate::target::Target;
 use crate::{Global, Ui, report, ui};
 
 #[derive(Args, Debug)]
+#[command(group(ArgGroup::new("named").args(["detach", "network"]).multiple(true)))]
 pub struct Run {
     /// Return once the application has started, and leave it running
     #[arg(long, short, requires = "name", conflicts_with = "kernel_log")]
     detach: bool,
 
-    /// What ps, wait, logs, exec and stop call the detached guest
-    #[arg(long, requires = "detach")]
+    /// What other commands call the detached guest, and what the guests on its network call it
+    #[arg(long, requires = "named")]
     name: Option<Name>,
+
+    /// Join a private network, on which your guests reach each other by name
+    #[arg(long, value_name = "NAME", requires = "name")]
+    network: Option<Name>,
 
     /// When to boot again: never, on-failure or always [default: never]
     #[arg(long, value_name = "POLICY")]
@@ -44,7 +49,7 @@ impl Run {
         if self.detach && !detached::is_supervisor() {
             return detached::start_supervisor();
         }
-        let claim = self.name.clone().map(Claim::take).transpose()?;
+        let claim = self.name.clone().filter(|_| self.detach).map(Claim::take).transpose()?;
         let cache = Cache::open(ui)?;
         let mut target = Target::find(&self.guest.app, &cache)?;
         let mut guest = target.reserve(self.flags(ui)?, global, ui, &cache)?;
@@ -73,7 +78,9 @@ impl Run {
     }
 
     fn flags(&self, ui: &Ui) -> Result<Flags> {
+        let names = self.network.clone().zip(self.name.clone());
         Ok(Flags {
+            network: names.map(|(network, name)| Membership { network, name }),
             restart: self.restart,
             // `exec` and `wait` go through the guest agent.
             access: if self.detach { Access::Agent } else { Access::Streams },

@@ -7,5 +7,5 @@ mod record;
 mod supervise;
 
 pub use operate::{Log, exec, logs, remove, stop, wait};
-pub use record::{Claim, Name};
+pub use record::Claim;
 pub use supervise::{is_supervisor, start_supervisor, supervise};

@@ -15,9 +15,9 @@ use ukl_bundle::state::Phase;
 use ukl_host::{files, interrupt, log};
 use ukl_image::program_files;
 
-use super::record::{Claim, KERNEL_LOG, Name, OUTPUT_LOG, Order};
+use super::record::{Claim, KERNEL_LOG, OUTPUT_LOG, Order};
 use crate::ports::guest_tcp_ports;
-use crate::{Agent, FAILED, Failure, Streams};
+use crate::{Agent, FAILED, Failure, Name, Streams};
 
 const POLL: Duration = Duration::from_millis(20);
 

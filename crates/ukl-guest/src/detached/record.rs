@@ -5,25 +5,22 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{PathBuf, absolute};
-use std::str::FromStr;
+use std::path::PathBuf;
+use std::thread;
 use std::time::Duration;
-use std::{env, fmt, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use ukl_bundle::Bundle;
 use ukl_bundle::state::{self, Phase, State};
 use ukl_host::files;
 
+use crate::name::{Name, state_folder};
+
 /// The application's output and errors, and what the supervisor has to say.
 pub const OUTPUT_LOG: &str = "output.log";
 pub const KERNEL_LOG: &str = "kernel.log";
 const CONTROL_SOCKET: &str = "control";
 const BUNDLE_COPY: &str = "bundle";
-
-/// A detached guest's name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Name(String);
 
 /// The first byte on the control socket. A guest's supervisor may be of an earlier release, so
 /// the numbers never change.
@@ -73,7 +70,7 @@ impl Name {
     }
 
     pub(super) fn folder(&self) -> Result<PathBuf> {
-        Ok(guests_folder()?.join(&self.0))
+        Ok(guests_folder()?.join(self.as_str()))
     }
 
     pub(super) fn is_running(&self) -> Result<bool> {
@@ -149,30 +146,5 @@ impl Claim {
 }
 
 fn guests_folder() -> Result<PathBuf> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let state_folder = variable("UKL_STATE_DIR")
-        .or_else(|| Some(variable("XDG_STATE_HOME")?.join("ukl")))
-        .or_else(|| Some(variable("HOME")?.join(".local/state/ukl")))
-        .context("set HOME or UKL_STATE_DIR")?;
-    Ok(absolute(state_folder)?.join("guests"))
-}
-
-impl FromStr for Name {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-        let begins_well = text.starts_with(|c: char| c.is_ascii_alphanumeric());
-        if is_plain && begins_well && text.len() <= 64 {
-            Ok(Self(text.into()))
-        } else {
-            Err("use up to 64 letters, digits and `._-`, and begin with a letter or digit")
-        }
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
+    Ok(state_folder()?.join("guests"))
 }

@@ -17,6 +17,8 @@ use ukl_manifest::{Feature, GuestPath, Limit, Publish, Restart, Size};
 use ukl_protocol::{Addressing, Bytes};
 use ukl_vm::{Accel, Card, Clock};
 
+use crate::Name;
+
 /// A guest, with every setting decided.
 ///
 /// A plan is made before the build, and names no bundle. So one plan can run the same application
@@ -65,6 +67,8 @@ pub struct Plan {
     /// The address of that interface, or of an exported image's first.
     #[serde(serialize_with = "json::addressing")]
     pub ip: Option<Addressing>,
+    /// The private network on which it has one more interface.
+    pub network: Option<Membership>,
 
     /// How its instructions are run.
     pub accel: Accel,
@@ -107,6 +111,15 @@ pub struct Mapping {
     /// Its path in the guest.
     #[serde(serialize_with = "json::guest_path")]
     pub target: GuestPath,
+}
+
+/// A guest's place on a private network.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Membership {
+    /// The network.
+    pub network: Name,
+    /// What the other guests there call it.
+    pub name: Name,
 }
 
 /// What the host does with a running guest.
@@ -194,7 +207,8 @@ impl Plan {
         let is_exported = self.access == Access::Exported;
         ensure!(is_exported || self.tap.is_some() || self.ip.is_none(), "--ip needs --tap");
         if !is_exported {
-            ukl_vm::check_size(self.cpus, self.volumes.len() + usize::from(self.tap.is_some()))?;
+            let interfaces = usize::from(self.tap.is_some()) + usize::from(self.network.is_some());
+            ukl_vm::check_size(self.cpus, self.volumes.len() + interfaces)?;
         }
 
         // Data that was meant for a disk must never go to memory.
@@ -221,7 +235,7 @@ impl Plan {
         if self.mounts().next().is_some() {
             features.insert(Feature::Volumes);
         }
-        if !self.publish.is_empty() || self.ip.is_some() {
+        if !self.publish.is_empty() || self.ip.is_some() || self.network.is_some() {
             features.insert(Feature::Network);
         }
         features

@@ -17,7 +17,7 @@ use ukl_manifest::{Publish, Restart, Size};
 use ukl_protocol::Addressing;
 use ukl_vm::Accel;
 
-use crate::{Access, Experiment, Mapping, Plan, Text};
+use crate::{Access, Experiment, Mapping, Membership, Plan, Text};
 
 const DEFAULT_CPUS: NonZeroU8 = NonZeroU8::MIN;
 const DEFAULT_MEMORY: Size = Size::mebibytes(256);
@@ -48,6 +48,7 @@ pub struct Flags {
     pub publish: Vec<Publish>,
     pub tap: Option<String>,
     pub ip: Option<Addressing>,
+    pub network: Option<Membership>,
     pub accel: Accel,
     pub may_emulate: bool,
     pub cpus: Option<NonZeroU8>,
@@ -108,6 +109,7 @@ pub fn resolve(flags: Flags, defaults: Defaults) -> Result<Plan> {
         publish: if flags.publish.is_empty() { run.publish } else { flags.publish },
         tap: flags.tap,
         ip: flags.ip.or(default_ip),
+        network: flags.network,
 
         accel: flags.accel,
         may_emulate: flags.may_emulate,

@@ -4,6 +4,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, mpsc};
 
 use anyhow::Result;
+use ukl_protocol::Peers;
 use ukl_vm::{Exits, Monitor};
 
 use super::input::Input;
@@ -42,6 +43,11 @@ impl Handle {
     /// Under KVM, the machine's VM exits so far.
     pub fn exits(&self) -> Result<Exits> {
         self.monitor.exits()
+    }
+
+    /// Tells the guest who is now on its private network.
+    pub(crate) fn set_peers(&self, peers: Peers) {
+        let _ = self.inputs.send(Input::Peers(peers));
     }
 
     /// Tunnels `socket` to the guest agent, for an [`Agent`] at its other end.

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::unix::net::UnixStream;
 
-use ukl_protocol::ToHost;
+use ukl_protocol::{Peers, ToHost};
 
 pub enum Input {
     /// A message from init.
@@ -18,6 +18,8 @@ pub enum Input {
     Signal(i32),
     /// Kill the application, and stop the machine.
     Kill,
+    /// These guests are now on its private network.
+    Peers(Peers),
     /// Tunnel this socket to the guest agent.
     Attach(UnixStream),
 }

@@ -17,7 +17,7 @@ use signal_hook::consts::SIGKILL;
 use ukl_host::interrupt;
 use ukl_host::log::BoundedLog;
 use ukl_manifest::Size;
-use ukl_protocol::{Crash, Exit, ToGuest, ToHost};
+use ukl_protocol::{Crash, Exit, Peers, ToGuest, ToHost};
 use ukl_vm::Machine;
 
 pub use self::console::is_complaint;
@@ -102,6 +102,8 @@ pub struct Session {
     complaints: Receiver<String>,
     /// Connections to the guest agent that wait for the application to start.
     waiting_connections: Vec<UnixStream>,
+    /// News of the private network that waits for init to be ready.
+    waiting_peers: Option<Peers>,
     /// These two come from init just before its last message.
     crash: Option<Crash>,
     ran: Duration,
@@ -131,6 +133,7 @@ impl Session {
             console: Some(thread::spawn(move || log.copy(started.console))),
             complaints,
             waiting_connections: Vec::new(),
+            waiting_peers: None,
             crash: None,
             ran: Duration::ZERO,
         })
@@ -207,6 +210,10 @@ impl Session {
                 Input::Message(ToHost::Failed(why)) => bail!("the guest's init failed: {why}"),
                 Input::Signal(signal) => self.pass_signal(signal, tell)?,
                 Input::Kill => return Err(self.kill(Failure::Killed)),
+                Input::Peers(peers) if self.state == State::Booting => {
+                    self.waiting_peers = Some(peers);
+                }
+                Input::Peers(peers) => self.port.tell(ToGuest::Peers(peers)),
                 Input::Attach(socket) if self.state.has_application() => {
                     self.port.open_tunnel(socket)
                 }
@@ -262,6 +269,9 @@ impl Session {
             tell(Event::Warning(&warning));
         }
         self.port.tell(ToGuest::Start { unix_nanos: unix_nanos()? });
+        if let Some(peers) = self.waiting_peers.take() {
+            self.port.tell(ToGuest::Peers(peers));
+        }
         Ok(())
     }
 

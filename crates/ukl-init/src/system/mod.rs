@@ -5,6 +5,7 @@ mod files;
 pub mod kernel;
 pub mod log;
 pub mod mounts;
+pub mod peers;
 pub mod volumes;
 
 use anyhow::{Context, Result};
@@ -17,6 +18,9 @@ pub fn prepare(boot: &Boot) -> Result<()> {
     kernel::add_entropy(&boot.seed).context("cannot seed the entropy pool")?;
     mounts::mount_tracing()?;
     files::create(&boot.names)?;
+    if !boot.peers.is_empty() {
+        peers::record(&boot.peers)?;
+    }
     rustix::system::sethostname(boot.names.hostname.as_bytes())?;
     kernel::raise_limits()?;
     network::configure(&boot.interfaces)?;

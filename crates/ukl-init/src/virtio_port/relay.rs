@@ -17,6 +17,7 @@ use crate::agent::Agent;
 use crate::process::children::{self, Recipient};
 use crate::process::streams::{ChildEnds, Input, OutputKind, Streams};
 use crate::process::{application, crash};
+use crate::system::peers;
 
 /// Set, by stream, when the host can no longer deliver it.
 static CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
@@ -102,6 +103,11 @@ impl Listener {
                 }
                 Frame::Message(ToGuest::Signal(signal)) => {
                     children::signal(self.application_pid, Recipient::Process, signal);
+                }
+                Frame::Message(ToGuest::Peers(peers)) => {
+                    if let Err(error) = peers::record(&peers) {
+                        eprintln!("ukl: {error:#}");
+                    }
                 }
                 Frame::Message(ToGuest::Time { unix_nanos }) => {
                     self.timekeeper.take_answer(unix_nanos);
