@@ -34,6 +34,8 @@ impl Builder<'_> {
         let mut bundle = Bundle::new(&application.guest_path(), mode, contents.defaults.clone());
         bundle.linux = files::read_text(&kernel.join("release"))?.trim().to_owned();
         bundle.options = choice.options;
+        let shortcuts_off = files::read_text(&kernel.join(kernel::SHORTCUTS_OFF))?;
+        bundle.unreviewed = shortcuts_off.lines().map(String::from).collect();
         bundle.specialized = kept_parts;
         bundle.sites = sites;
         bundle.protocol = ukl_protocol::REVISION;

@@ -56,6 +56,9 @@ pub struct Bundle {
     pub patches: BTreeMap<String, String>,
     /// The optional fast paths that are on.
     pub options: BTreeSet<KernelOption>,
+    /// The fast paths that are off, because they have not been reviewed for its kernel's release.
+    #[serde(default)]
+    pub unreviewed: BTreeSet<String>,
     /// If the kernel is specialised, why each optional part is in it.
     pub specialized: Option<BTreeMap<KernelPart, String>>,
     /// The outcome of rewriting.
@@ -87,6 +90,7 @@ impl Bundle {
             versions: BTreeMap::new(),
             patches: BTreeMap::new(),
             options: BTreeSet::new(),
+            unreviewed: BTreeSet::new(),
             specialized: None,
             sites: Sites::default(),
             protocol: 0,

@@ -12,7 +12,7 @@ use ukl_image::FileCopy;
 use ukl_protocol::{Bytes, Exit, Frame, Reply, Request, Stream};
 
 use crate::sender::Sender;
-use crate::{Counters, Streams};
+use crate::{Counters, Streams, Usage};
 
 const FILE_CHUNK: usize = 64 << 10;
 
@@ -47,6 +47,17 @@ impl Agent {
         self.requests.tell(Request::Counters);
         match self.receive()? {
             Frame::Message(Reply::Counters(text)) => Ok(Counters::parse(&text)),
+            other => bail!("the guest's reply makes no sense: {other:?}"),
+        }
+    }
+
+    /// What the guest has used since it booted.
+    pub(crate) fn usage(&mut self) -> Result<Usage> {
+        self.requests.tell(Request::Usage);
+        match self.receive()? {
+            Frame::Message(Reply::Usage { cpu, memory, network }) => {
+                Ok(Usage::parse(&cpu, &memory, &network))
+            }
             other => bail!("the guest's reply makes no sense: {other:?}"),
         }
     }

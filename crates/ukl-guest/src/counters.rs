@@ -43,6 +43,8 @@ pub struct Counters(BTreeMap<String, u64>);
 pub struct Miss<'a> {
     /// A system call, or `input` or `output` for packets.
     pub subject: &'a str,
+    /// The kernel's word for why.
+    pub word: &'a str,
     /// Why, in words.
     pub reason: &'a str,
     /// How many.
@@ -81,13 +83,24 @@ impl Counters {
         self
     }
 
+    /// Each counter of /proc/ukl, by name.
+    pub fn paths(&self) -> impl Iterator<Item = (&str, u64)> {
+        let all = self.0.iter().map(|(name, &count)| (name.as_str(), count));
+        all.filter(|(name, _)| !name.contains(' '))
+    }
+
     /// The misses, the most frequent first.
     pub fn misses(&self) -> Vec<Miss<'_>> {
         let mut misses = Vec::new();
         for (name, &count) in self.0.iter().filter(|(_, count)| **count > 0) {
             let Some((subject, word)) = name.split_once(' ') else { continue };
             let known = REASONS.iter().find(|(known, _)| *known == word);
-            misses.push(Miss { subject, reason: known.map_or(word, |(_, text)| text), count });
+            misses.push(Miss {
+                subject,
+                word,
+                reason: known.map_or(word, |(_, text)| text),
+                count,
+            });
         }
         misses.sort_by_key(|miss| Reverse(miss.count));
         misses
@@ -162,7 +175,12 @@ mod tests {
         assert_eq!(risen.direct_packets(), Share { fast: 9, all: 10 });
         assert_eq!(risen.fast_calls().percent(), 25.0);
 
-        let worst = Miss { subject: "write", reason: "TCP was recovering from loss", count: 3 };
+        let worst = Miss {
+            subject: "write",
+            word: "loss",
+            reason: "TCP was recovering from loss",
+            count: 3,
+        };
         assert_eq!(risen.misses().len(), 2);
         assert_eq!(risen.misses()[0], worst);
         assert!(risen.has_counted_packets() && risen.has_counted_calls());

@@ -27,6 +27,21 @@ pub fn blocking_options(bundle: &Bundle) -> Result<Vec<&'static str>> {
     Ok(blocking_options_in(&bundle.config()?))
 }
 
+/// Why fast paths are off for every call and packet of `bundle`, if any are.
+pub fn reasons_for_being_off(bundle: &Bundle) -> Result<Vec<String>> {
+    let mut reasons = Vec::new();
+    if bundle.mode != Mode::Shortcut {
+        reasons.push(format!("all, because it was built for {} mode", bundle.mode));
+    }
+    for option in blocking_options(bundle)? {
+        reasons.push(format!("those between TCP and the driver, because its kernel has {option}"));
+    }
+    for path in &bundle.unreviewed {
+        reasons.push(format!("{path}, because that is not reviewed for Linux {}", bundle.linux));
+    }
+    Ok(reasons)
+}
+
 fn blocking_options_in(config: &str) -> Vec<&'static str> {
     let is_set = |option: &&str| {
         config.lines().any(|line| matches!(line.strip_prefix(option), Some("=y" | "=m")))

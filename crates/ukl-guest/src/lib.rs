@@ -29,6 +29,7 @@ mod sender;
 mod session;
 mod streams;
 mod supervisor;
+mod usage;
 
 pub use agent::Agent;
 pub use counters::{Counters, Miss, Share};
@@ -44,3 +45,4 @@ pub use session::{Handle, is_complaint};
 pub use streams::{Capture, Streams};
 pub use supervisor::Supervisor;
 pub use ukl_protocol::{Addressing, Crash, Exit, Lease};
+pub use usage::{Interface, Traffic, Usage};

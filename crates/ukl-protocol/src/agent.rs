@@ -26,6 +26,8 @@ pub enum Request {
     Sample(u32),
     /// Send the kernel's counters.
     Counters,
+    /// Send what the guest has used.
+    Usage,
 }
 
 /// What the agent answers.
@@ -43,4 +45,13 @@ pub enum Reply {
     Failed(String),
     /// The text of /proc/ukl and /proc/ukl_misses, as far as the kernel has those files.
     Counters(String),
+    /// The text of three files, each empty if the kernel lacks it.
+    Usage {
+        /// /proc/stat.
+        cpu: String,
+        /// /proc/meminfo.
+        memory: String,
+        /// /proc/net/dev.
+        network: String,
+    },
 }

@@ -13,6 +13,7 @@ mod new;
 mod operate;
 mod profile;
 mod run;
+mod stats;
 mod toolchain;
 mod volume;
 
@@ -47,6 +48,8 @@ pub enum Command {
     #[command(flatten)]
     #[allow(missing_docs)]
     Operate(operate::Operate),
+    /// Print a detached guest's use of CPU, memory and network, and of the fast paths
+    Stats(stats::Stats),
     /// Manage the disks that keep a guest's data
     #[command(subcommand)]
     Volume(volume::Volume),
@@ -71,6 +74,7 @@ impl Command {
             Self::Inspect(command) => command.run(global, ui),
             Self::Export(command) => command.run(global, ui),
             Self::Toolchain(command) => command.run(global, ui),
+            Self::Stats(command) => command.run(),
             Self::Volume(command) => command.run(global, ui),
             Self::Doctor(command) => command.run(global, ui),
             Self::Clean(command) => command.run(ui),

@@ -30,6 +30,9 @@ use crate::{Builder, recipe};
 /// The file in a kernel's entry that holds its [`Review::warning`], if it has one.
 const UNREVIEWED: &str = "unreviewed";
 
+/// The file there that names each shortcut that is off, on a line of its own.
+pub(crate) const SHORTCUTS_OFF: &str = "shortcuts-off";
+
 /// A configured kernel in the lasting tree, which is locked while this lives.
 struct Kbuild {
     tree: Tree,
@@ -100,6 +103,9 @@ impl Builder<'_> {
             if let Some(warning) = kbuild.tree.review.warning().filter(|_| ring0) {
                 files::write(&out.join(UNREVIEWED), warning)?;
             }
+            let off = kbuild.tree.review.unreviewed.iter().filter(|_| ring0);
+            let off: String = off.map(|found| format!("{}\n", found.shortcut)).collect();
+            files::write(&out.join(SHORTCUTS_OFF), off)?;
             files::copy(&objects.join(".config"), &out.join("config"))?;
             files::copy(&objects.join("include/config/kernel.release"), &out.join("release"))?;
             files::copy(&objects.join("vmlinux"), &out.join("vmlinux"))

@@ -6,6 +6,6 @@ mod operate;
 mod record;
 mod supervise;
 
-pub use operate::{Log, exec, logs, remove, stop, wait};
+pub use operate::{Log, Statistics, exec, logs, remove, stats, stop, wait};
 pub use record::Claim;
 pub use supervise::{is_supervisor, start_supervisor, supervise};

@@ -17,9 +17,12 @@ use ukl_image::program_files;
 
 use super::record::{Claim, KERNEL_LOG, OUTPUT_LOG, Order};
 use crate::ports::guest_tcp_ports;
-use crate::{Agent, FAILED, Failure, Name, Streams};
+use crate::{Agent, Counters, FAILED, Failure, Name, Streams, Usage, fast_paths};
 
 const POLL: Duration = Duration::from_millis(20);
+
+/// A monitoring system should hear that a guest is stuck, and not wait for it.
+const STATS_LIMIT: Duration = Duration::from_secs(30);
 
 /// One of a guest's logs.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +31,26 @@ pub enum Log {
     Output,
     /// The kernel's.
     Kernel,
+}
+
+/// How a running guest is doing.
+pub struct Statistics {
+    /// What it has used.
+    pub usage: Usage,
+    /// Which paths its calls and packets have taken.
+    pub counters: Counters,
+    /// Which fast paths none of them can take, and why.
+    pub paths_off: Vec<String>,
+}
+
+/// The guest's totals since its last boot.
+pub fn stats(name: Name) -> Result<Statistics> {
+    abandon_after(STATS_LIMIT, move || {
+        let mut agent = connect_agent(&name)?;
+        let bundle = name.current_bundle()?;
+        let paths_off = fast_paths::reasons_for_being_off(&bundle)?;
+        Ok(Statistics { usage: agent.usage()?, counters: agent.counters()?, paths_off })
+    })
 }
 
 /// Returns once the guest's TCP `ports` accept connections, and the host's command `probe`, if

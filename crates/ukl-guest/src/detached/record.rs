@@ -73,6 +73,13 @@ impl Name {
         Ok(guests_folder()?.join(self.as_str()))
     }
 
+    /// The running guest's bundle, unless its init is of an earlier release, and knows fewer requests.
+    pub(super) fn current_bundle(&self) -> Result<Bundle> {
+        let bundle = Bundle::read(&self.folder()?.join(BUNDLE_COPY))?;
+        ensure!(bundle.protocol >= 1, "{self} was built by an earlier release; build it again");
+        Ok(bundle)
+    }
+
     pub(super) fn is_running(&self) -> Result<bool> {
         let Ok(folder) = File::open(self.folder()?) else { return Ok(false) };
         Ok(matches!(folder.try_lock_shared(), Err(TryLockError::WouldBlock)))

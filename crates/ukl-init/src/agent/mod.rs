@@ -18,8 +18,8 @@ use self::connection::Connection;
 use crate::bytes::path;
 use crate::process::application;
 
-/// A kernel may lack either.
 const COUNTER_FILES: [&str; 2] = ["/proc/ukl", "/proc/ukl_misses"];
+const USAGE_FILES: [&str; 3] = ["/proc/stat", "/proc/meminfo", "/proc/net/dev"];
 
 /// What the agent knows of the guest.
 pub struct Agent {
@@ -57,12 +57,21 @@ impl Agent {
             Request::AwaitPort(port) => port::wait(&self.boot.interfaces, port, connection),
             Request::Sample(hertz) => sampler::run(hertz, &connection.replies),
             Request::Counters => {
-                let texts = COUNTER_FILES.map(|path| fs::read_to_string(path).unwrap_or_default());
-                connection.replies.tell(Reply::Counters(texts.concat()));
+                connection.replies.tell(Reply::Counters(COUNTER_FILES.map(text_of).concat()));
+                Ok(())
+            }
+            Request::Usage => {
+                let [cpu, memory, network] = USAGE_FILES.map(text_of);
+                connection.replies.tell(Reply::Usage { cpu, memory, network });
                 Ok(())
             }
             // These mean something only during an `Exec`.
             Request::WantOutput | Request::CloseInput => Ok(()),
         }
     }
+}
+
+/// A file that the kernel lacks is empty.
+fn text_of(path: &str) -> String {
+    fs::read_to_string(path).unwrap_or_default()
 }
