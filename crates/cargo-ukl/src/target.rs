@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use ukl_build::App;
 use ukl_build::app::Found;
 use ukl_bundle::Bundle;
+use ukl_bundle::snapshot::Snapshot;
 use ukl_guest::{Flags, Guest, Plan};
 use ukl_host::Cache;
 use ukl_host::tools::{self, Tool};
@@ -16,12 +17,23 @@ use crate::{Global, Ui, report};
 pub struct Target {
     found: Found,
     pub mode: Mode,
+    /// What the bundle's guest resumes, in place of booting.
+    snapshot: Option<Snapshot>,
 }
 
 impl Target {
     /// Finds what `args` name.
     pub fn find(args: &AppArgs, cache: &Cache) -> Result<Self> {
-        Ok(Self { found: args.find(cache)?, mode: args.mode() })
+        Ok(Self { found: args.find(cache)?, mode: args.mode(), snapshot: None })
+    }
+
+    /// As [`Self::find`], but a snapshot is resumed. Any other command takes it for its bundle.
+    pub fn find_to_run(args: &AppArgs, cache: &Cache) -> Result<Self> {
+        let mut target = Self::find(args, cache)?;
+        if let Found::Bundle(bundle) = &target.found {
+            target.snapshot = Snapshot::find(bundle.dir())?;
+        }
+        Ok(target)
     }
 
     /// What the host needs in order to build it.
@@ -51,7 +63,10 @@ impl Target {
                 app.needs = plan.features_to_keep();
                 Ok(plan)
             }
-            Found::Bundle(bundle) => ukl_guest::resolve(flags, bundle.defaults()),
+            Found::Bundle(bundle) => match self.snapshot.clone() {
+                Some(snapshot) => ukl_guest::resolve_resumed(flags, bundle.defaults(), snapshot),
+                None => ukl_guest::resolve(flags, bundle.defaults()),
+            },
         }
     }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use ukl_host::{files, sha256_of_file};
 use ukl_manifest::{Feature, KernelOption, Mode, Run};
 
-use crate::{Defaults, KernelPart, Launch};
+use crate::{Defaults, KernelPart, Launch, versioned};
 
 /// The names of the files in a bundle.
 pub mod file_name {
@@ -126,21 +126,7 @@ impl Bundle {
 
     /// Reads a bundle that this tool has just made or copied.
     pub fn read(dir: &Path) -> Result<Self> {
-        let path = dir.join(file_name::DESCRIPTION);
-        let damaged = || format!("{} is damaged", path.display());
-        let json: serde_json::Value =
-            serde_json::from_slice(&files::read(&path)?).with_context(damaged)?;
-
-        // A later format is the cause of whatever else looks wrong, so it is checked first.
-        if let Some(version) = json["version"].as_u64() {
-            ensure!(
-                version <= Self::VERSION.into(),
-                "{} has format version {version}, and this release reads up to {}",
-                dir.display(),
-                Self::VERSION
-            );
-        }
-        let bundle = serde_json::from_value(json).with_context(damaged)?;
+        let bundle = versioned::read(&dir.join(file_name::DESCRIPTION), Self::VERSION)?;
         Ok(Self { dir: dir.to_owned(), ..bundle })
     }
 
@@ -211,6 +197,17 @@ impl Bundle {
         Ok(())
     }
 
+    /// Copies the bundle's own files into the folder `out`, and none of a snapshot's.
+    pub fn copy_files(&self, out: &Path) -> Result<()> {
+        use file_name::{CONFIG, DEBUG_EXECUTABLE, DESCRIPTION, LAYER, ROOT, VMLINUX};
+        for name in [DESCRIPTION, VMLINUX, CONFIG, ROOT, LAYER, DEBUG_EXECUTABLE] {
+            if let Ok(source) = fs::canonicalize(self.dir.join(name)) {
+                files::copy_tree(&source, &out.join(name))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Copies the bundle to `out`, which changes only once the copy is whole.
     pub fn copy_to(&self, out: &Path) -> Result<()> {
         Self::check_replaceable(out)?;
@@ -219,7 +216,7 @@ impl Bundle {
         files::create_dir(parent)?;
         let staging = tempfile::TempDir::with_prefix_in(".ukl-", parent)
             .with_context(|| format!("cannot write in {}", parent.display()))?;
-        files::copy_tree(&self.dir, &staging.path().join("new"))?;
+        self.copy_files(&staging.path().join("new"))?;
         if out.exists() {
             files::rename(&out, &staging.path().join("old"))?;
         }

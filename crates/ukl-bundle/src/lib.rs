@@ -1,4 +1,4 @@
-//! The formats that users keep: bundles, the records of detached guests, and volumes.
+//! The formats that users keep: bundles, snapshots, the records of detached guests, and volumes.
 //!
 //! Every later release must open what an earlier one stored, so a change here needs a default
 //! for the new field, or a new version. This crate builds nothing and runs nothing.
@@ -7,7 +7,9 @@
 mod bundle;
 mod defaults;
 mod kernel_part;
+pub mod snapshot;
 pub mod state;
+mod versioned;
 pub mod volume;
 
 pub use bundle::{Bundle, Sites, file_name};

@@ -50,8 +50,7 @@ pub fn describe(plan: &Plan, bundle: &Bundle) -> Result<Boot> {
         // The other clocks are meant to differ from the host's.
         boot.keep_time = plan.accel != Accel::Icount && plan.experiment.clock == Clock::Best;
         boot.interfaces.push(user_network::interface());
-        boot.seed = vec![0; SEED_BYTES];
-        getrandom(&mut boot.seed[..], GetRandomFlags::empty())?;
+        boot.seed = seed()?;
     }
     if let Some(addressing) = plan.ip.clone() {
         boot.interfaces.push(Interface { mac: None, addressing, fallback: false });
@@ -59,10 +58,17 @@ pub fn describe(plan: &Plan, bundle: &Bundle) -> Result<Boot> {
     Ok(boot)
 }
 
+/// Random bytes for a guest's entropy pool.
+pub fn seed() -> Result<Bytes> {
+    let mut seed = vec![0; SEED_BYTES];
+    getrandom(&mut seed[..], GetRandomFlags::empty())?;
+    Ok(seed)
+}
+
 /// Whether the kernel boots quietly. That needs an init that ends the silence, and one of our own
-/// kernels.
+/// kernels. A snapshot's has booted already.
 pub fn is_quiet(plan: &Plan, bundle: &Bundle) -> bool {
-    bundle.protocol >= 1 && plan.experiment.kernel.is_none()
+    bundle.protocol >= 1 && plan.experiment.kernel.is_none() && plan.snapshot.is_none()
 }
 
 /// Where the guest has the kernel module that the host has at `module`.

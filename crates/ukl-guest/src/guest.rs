@@ -119,15 +119,15 @@ impl Guest {
             Some(other) => other.image.clone(),
             None => bundle.vmlinux(),
         };
+        let images = self.plan.volumes.iter().map(|volume| volume.source.as_path());
+        let saved = self.plan.snapshot.as_ref().map(|saved| saved.check(images)).transpose()?;
         let archive = File::from(memfd_create("initramfs", MemfdFlags::CLOEXEC)?);
-        let mut description = boot::describe(&self.plan, bundle)?;
-        if let Some(member) = &self.member {
-            description.interfaces.push(member.interface());
-            description.peers = member.peers();
-        }
-        initramfs::write_with(&description, bundle, &self.host_files, BufWriter::new(&archive))?;
         let archive_path = PathBuf::from(format!("/proc/self/fd/{}", archive.as_raw_fd()));
-        self.check_memory(bundle, &kernel, archive.metadata()?.len())?;
+        // A snapshot has its files in its memory.
+        if saved.is_none() {
+            self.write_initramfs(bundle, &archive)?;
+            self.check_memory(bundle, &kernel, archive.metadata()?.len())?;
+        }
 
         let mut devices = self.devices();
         let plug = |member: &Member| anyhow::Ok((member.plug_in()?, member.mac()));
@@ -140,6 +140,7 @@ impl Guest {
         let machine = Machine {
             kernel: &kernel,
             initramfs: &archive_path,
+            saved: saved.as_deref(),
             cpus: self.plan.cpus,
             memory_mib: self.plan.memory_mib(),
             devices,
@@ -164,14 +165,27 @@ impl Guest {
             timeout: self.plan.timeout,
             memory: self.plan.memory,
             kernel_log: self.kernel_log.clone(),
+            hardware: self.plan.hardware(self.ports()),
             counts_exits: experiment.counts_exits,
         };
-        let session = Session::start(&machine, settings, streams)?;
+        let mut session = Session::start(&machine, settings, streams)?;
+        if let Some(snapshot) = &self.plan.snapshot {
+            session.resume(snapshot.tunnels)?;
+        }
         if let Some(member) = &self.member {
             let boot = session.handle();
             member.follow_peers(move |peers| boot.set_peers(peers));
         }
         Ok(session)
+    }
+
+    fn write_initramfs(&self, bundle: &Bundle, archive: &File) -> Result<()> {
+        let mut description = boot::describe(&self.plan, bundle)?;
+        if let Some(member) = &self.member {
+            description.interfaces.push(member.interface());
+            description.peers = member.peers();
+        }
+        initramfs::write_with(&description, bundle, &self.host_files, BufWriter::new(archive))
     }
 
     /// PCI costs time at boot. It pays for a tap device under KVM, which then has a queue for each

@@ -40,6 +40,7 @@ pub use name::Name;
 pub use outcome::{FAILED, Failure, Outcome, exit_status};
 pub use plan::{Access, Cable, Experiment, Mapping, Membership, OtherKernel, Plan, Plugin, Text};
 pub use profile::Profile;
+pub use resolve::resumed::resolve_resumed;
 pub use resolve::{Flags, resolve};
 pub use session::{Handle, is_complaint};
 pub use streams::{Capture, Streams};

@@ -26,6 +26,15 @@ impl<Message: Serialize + DeserializeOwned> Sender<Message> {
         let _ = frame.write_to(&*socket);
     }
 
+    /// Sends `first`, runs `work`, and sends `last`, with no other thread's frame between them.
+    pub fn tell_around<T>(&self, first: Message, work: impl FnOnce() -> T, last: Message) -> T {
+        let socket = self.socket.lock().unwrap_or_else(PoisonError::into_inner);
+        let _ = Frame::Message(first).write_to(&*socket);
+        let result = work();
+        let _ = Frame::Message(last).write_to(&*socket);
+        result
+    }
+
     pub fn tell(&self, message: Message) {
         self.send(&Frame::Message(message));
     }

@@ -1,10 +1,11 @@
 //! Seeing a guest through: passing signals on, and booting it again.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{panic, thread};
 
-use anyhow::{Error, Result};
+use anyhow::{Context, Error, Result};
 use signal_hook::consts::{SIGHUP, SIGTERM};
 use signal_hook::iterator::Signals;
 use ukl_bundle::Bundle;
@@ -163,6 +164,18 @@ impl Supervisor {
             how(boot);
         }
         self.end_restarts(&mut state);
+    }
+
+    /// Saves the current boot in the folder `dir`. With `then_stop`, the guest ends there.
+    pub(crate) fn save(&self, dir: PathBuf, then_stop: bool) -> Result<()> {
+        let boot = self.current_boot().context("it is between two boots")?;
+        // This is held throughout, so that the boot's end cannot lead to a restart.
+        let mut state = self.state();
+        boot.save(dir, then_stop)?;
+        if then_stop {
+            self.end_restarts(&mut state);
+        }
+        Ok(())
     }
 
     pub(crate) fn current_boot(&self) -> Option<Handle> {

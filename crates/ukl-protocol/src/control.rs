@@ -18,6 +18,15 @@ pub enum ToGuest {
     CloseOutput(Stream),
     /// Send this signal to the application.
     Signal(i32),
+    /// Stop every other process, for a snapshot. The host side's next frame is [`ToGuest::Thaw`].
+    Freeze,
+    /// Let the processes go on, once the entropy and the time are fresh.
+    Thaw {
+        /// Random bytes that no other copy of this guest gets.
+        seed: Bytes,
+        /// This machine was resumed from the snapshot, so nobody has the other end of its tunnels.
+        is_copy: bool,
+    },
     /// These take the place of [`Boot::peers`](crate::Boot::peers).
     Peers(Peers),
     /// The answer to [`ToHost::WantTime`].
@@ -40,6 +49,10 @@ pub enum ToHost {
     WantInput,
     /// The application is running.
     Started,
+    /// The processes are stopped. Init sends nothing more until [`ToGuest::Thaw`].
+    Frozen,
+    /// They are running again.
+    Thawed,
     /// Init could not do its job.
     Failed(String),
     /// The application crashed. [`ToHost::Exited`] follows.

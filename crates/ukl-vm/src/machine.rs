@@ -15,6 +15,9 @@ pub struct Machine<'a> {
     pub kernel: &'a Path,
     /// The archive of its first files.
     pub initramfs: &'a Path,
+    /// What [`Monitor::save`](crate::Monitor::save) wrote of such a machine. It goes on from there,
+    /// in place of booting.
+    pub saved: Option<&'a Path>,
     /// Its CPUs.
     pub cpus: NonZeroU8,
     /// Its memory, in mebibytes.

@@ -1,5 +1,6 @@
 //! What the rest of ukl asks of the program that runs a machine.
 
+use std::fs::File;
 use std::net::{SocketAddr, SocketAddrV4};
 use std::os::unix::net::UnixStream;
 use std::process::ExitStatus;
@@ -26,6 +27,12 @@ pub trait Monitor: Send + Sync {
 
     /// Under [`Accel::Kvm`](crate::Accel::Kvm), the times that the guest's CPUs have left it.
     fn exits(&self) -> Result<Exits>;
+
+    /// Writes the machine's memory and devices to `file`, and leaves it paused.
+    fn save(&self, file: &File) -> Result<()>;
+
+    /// Lets a paused machine run on.
+    fn unpause(&self) -> Result<()>;
 
     /// Waits for a monitor that is ending by itself.
     fn wait(&self) -> Result<ExitStatus>;

@@ -1,7 +1,8 @@
-//! `ps`, `wait`, `logs`, `exec`, `stop` and `rm`, for detached guests.
+//! `ps`, `wait`, `logs`, `exec`, `stop`, `snapshot` and `rm`, for detached guests.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -53,6 +54,16 @@ pub enum Operate {
         #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
         timeout: Duration,
     },
+    /// Save a detached guest, so that `run` can resume it any number of times
+    Snapshot {
+        name: Name,
+        /// The folder to make
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+        /// End the guest there, so that its volumes stay as the snapshot needs them
+        #[arg(long)]
+        stop: bool,
+    },
     /// Remove the record and the logs of a guest that has stopped
     Rm { name: Name },
 }
@@ -73,6 +84,7 @@ impl Operate {
                 detached::logs(&name, log, follow, &mut io::stdout())?;
             }
             Self::Stop { name, timeout } => detached::stop(&name, timeout)?,
+            Self::Snapshot { name, out, stop } => detached::snapshot(&name, &out, stop)?,
             Self::Rm { name } => detached::remove(name)?,
         }
         Ok(0)

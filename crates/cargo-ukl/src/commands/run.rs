@@ -51,7 +51,7 @@ impl Run {
         }
         let claim = self.name.clone().filter(|_| self.detach).map(Claim::take).transpose()?;
         let cache = Cache::open(ui)?;
-        let mut target = Target::find(&self.guest.app, &cache)?;
+        let mut target = Target::find_to_run(&self.guest.app, &cache)?;
         let mut guest = target.reserve(self.flags(ui)?, global, ui, &cache)?;
         let bundle = target.build(global, ui, &cache)?;
 
@@ -72,7 +72,7 @@ impl Run {
 
     fn print_plan(&self, ui: &Ui) -> Result<()> {
         let cache = Cache::open(ui)?;
-        let plan = Target::find(&self.guest.app, &cache)?.adopt_plan(self.flags(ui)?)?;
+        let plan = Target::find_to_run(&self.guest.app, &cache)?.adopt_plan(self.flags(ui)?)?;
         plan.check()?;
         ui::output(&plan.to_json()?)
     }

@@ -14,7 +14,7 @@ use ukl_manifest::{Build, Cargo, Kernel, KernelOption, KernelProfile, Mode, Orig
 #[derive(Args, Debug)]
 pub struct AppArgs {
     /// A bundled example, a folder with ukl.toml, a Cargo project, a C or C++ file, an
-    /// executable, a container image, or the output of `build --out`
+    /// executable, a container image, the output of `build --out`, or a snapshot
     #[arg(default_value = ".")]
     app: OsString,
 

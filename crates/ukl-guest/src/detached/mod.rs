@@ -4,8 +4,10 @@
 
 mod operate;
 mod record;
+mod snapshot;
 mod supervise;
 
 pub use operate::{Log, Statistics, exec, logs, remove, stats, stop, wait};
 pub use record::Claim;
+pub use snapshot::snapshot;
 pub use supervise::{is_supervisor, start_supervisor, supervise};

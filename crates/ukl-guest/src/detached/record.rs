@@ -32,6 +32,11 @@ pub enum Order {
     Stop = 1,
     /// Kill the application.
     Kill = 2,
+    /// Save the machine, in the folder whose path is the rest. The answer is why that has failed, or
+    /// nothing.
+    Save = 3,
+    /// The same, and then stop it.
+    SaveAndStop = 4,
 }
 
 /// A name that this process holds.
@@ -85,6 +90,11 @@ impl Name {
         Ok(matches!(folder.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
+    /// Returns once the guest's supervisor has let go of its volumes and its name.
+    pub(super) fn await_end(&self) -> Result<()> {
+        Ok(File::open(self.folder()?)?.lock_shared()?)
+    }
+
     /// Gives an order to the guest's supervisor.
     pub(super) fn connect(&self, order: Order) -> Result<UnixStream> {
         let phase = self.state()?.phase;
@@ -110,7 +120,8 @@ impl Order {
     pub fn read(socket: &mut UnixStream) -> Option<Self> {
         let mut byte = [0];
         socket.read_exact(&mut byte).ok()?;
-        [Self::Agent, Self::Stop, Self::Kill].into_iter().find(|&order| order as u8 == byte[0])
+        let all = [Self::Agent, Self::Stop, Self::Kill, Self::Save, Self::SaveAndStop];
+        all.into_iter().find(|&order| order as u8 == byte[0])
     }
 }
 
@@ -137,7 +148,7 @@ impl Claim {
     pub fn keep(&self, bundle: &Bundle) -> Result<Bundle> {
         let copy = self.name.folder()?.join(BUNDLE_COPY);
         files::remove(&copy)?;
-        files::copy_tree(bundle.dir(), &copy)?;
+        bundle.copy_files(&copy)?;
         Bundle::read(&copy)
     }
 

@@ -21,6 +21,7 @@ use ukl_host::log::BoundedLog;
 use ukl_host::{files, interrupt, this_program};
 
 use super::record::{Claim, KERNEL_LOG, OUTPUT_LOG, Order};
+use super::snapshot;
 use crate::supervisor::status_of;
 use crate::{Event, FAILED, Guest, Handle, Streams, Supervisor};
 
@@ -184,6 +185,8 @@ fn obey(supervisor: &Supervisor, mut socket: UnixStream) {
         }
         Some(Order::Stop) => supervisor.terminate(),
         Some(Order::Kill) => supervisor.stop(Handle::kill),
+        Some(Order::Save) => snapshot::serve(supervisor, socket, false),
+        Some(Order::SaveAndStop) => snapshot::serve(supervisor, socket, true),
         None => {}
     }
 }

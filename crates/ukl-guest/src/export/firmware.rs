@@ -36,6 +36,7 @@ pub fn for_firmware(guest: &Standalone, bundle: &Bundle, bzimage: &Path, out: &P
     let machine = Machine {
         kernel: VMLINUX.as_ref(),
         initramfs: INITRAMFS.as_ref(),
+        saved: None,
         cpus: guest.plan.cpus,
         memory_mib: guest.plan.memory_mib(),
         devices: Vec::new(),

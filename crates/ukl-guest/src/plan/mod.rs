@@ -7,12 +7,13 @@ use std::ffi::OsString;
 use std::num::NonZeroU8;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{PathBuf, absolute};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
+use ukl_bundle::snapshot::{Hardware, Snapshot};
 use ukl_manifest::{Feature, GuestPath, Limit, Publish, Restart, Size};
 use ukl_protocol::{Addressing, Bytes};
 use ukl_vm::{Accel, Card, Clock};
@@ -93,6 +94,9 @@ pub struct Plan {
     #[serde(serialize_with = "json::optional_path")]
     pub kernel_log: Option<PathBuf>,
 
+    /// The saved guest that it resumes, in place of booting.
+    #[serde(skip)]
+    pub snapshot: Option<Snapshot>,
     /// What only ukl's own conformance suites and benchmarks vary.
     #[serde(skip)]
     pub experiment: Experiment,
@@ -257,6 +261,29 @@ impl Plan {
     /// The plan as `run --dry-run` prints it.
     pub fn to_json(&self) -> Result<String> {
         json::document(self)
+    }
+
+    /// What a snapshot of it records, with the ports that it has taken, or why there can be none.
+    pub(crate) fn hardware(&self, publish: Vec<Publish>) -> Result<Hardware, &'static str> {
+        if self.network.is_some() {
+            return Err("its copies would share one address on its --network");
+        }
+        if self.accel == Accel::Icount {
+            return Err("it runs under --accel icount");
+        }
+        let mut volumes = Vec::new();
+        for Mapping { source, target } in &self.volumes {
+            let image = absolute(source).map_err(|_| "its working directory is gone")?;
+            volumes.push((image, target.clone()));
+        }
+        Ok(Hardware {
+            kvm: self.accel == Accel::Kvm,
+            cpus: self.cpus,
+            memory: self.memory,
+            tap: self.tap.clone(),
+            publish,
+            volumes,
+        })
     }
 
     /// Its memory, in the whole mebibytes that a machine takes.

@@ -5,6 +5,7 @@
 //! name. [`Defaults`] has the manifest's and the image's settings, which a bundle stores.
 
 mod env_file;
+pub mod resumed;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU8;
@@ -121,6 +122,7 @@ pub fn resolve(flags: Flags, defaults: Defaults) -> Result<Plan> {
         restart: flags.restart.unwrap_or(run.restart),
         timeout: flags.timeout,
         kernel_log: flags.kernel_log,
+        snapshot: None,
         experiment: flags.experiment,
     })
 }

@@ -1,13 +1,14 @@
 //! Reaching a running guest from another thread.
 
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ukl_protocol::Peers;
 use ukl_vm::{Exits, Monitor};
 
-use super::input::Input;
+use super::input::{Input, SaveOrder};
 use crate::Agent;
 
 /// A way to reach one boot of a guest from another thread. After its end, orders have no effect.
@@ -43,6 +44,13 @@ impl Handle {
     /// Under KVM, the machine's VM exits so far.
     pub fn exits(&self) -> Result<Exits> {
         self.monitor.exits()
+    }
+
+    /// Saves the machine in the folder `dir`. It then goes on, or with `then_stop` ends at once.
+    pub(crate) fn save(&self, dir: PathBuf, then_stop: bool) -> Result<()> {
+        let (result, answer) = mpsc::channel();
+        let _ = self.inputs.send(Input::Save(SaveOrder { dir, then_stop, result }));
+        answer.recv().context("the guest has ended")?
     }
 
     /// Tells the guest who is now on its private network.

@@ -2,7 +2,10 @@
 
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::mpsc::Sender;
 
+use anyhow::Result;
 use ukl_protocol::{Peers, ToHost};
 
 pub enum Input {
@@ -18,8 +21,18 @@ pub enum Input {
     Signal(i32),
     /// Kill the application, and stop the machine.
     Kill,
+    /// Save the machine.
+    Save(SaveOrder),
     /// These guests are now on its private network.
     Peers(Peers),
     /// Tunnel this socket to the guest agent.
     Attach(UnixStream),
+}
+
+pub struct SaveOrder {
+    /// The snapshot's folder, which exists.
+    pub dir: PathBuf,
+    /// Whether the machine then stops, so that its volumes stay as the snapshot needs them.
+    pub then_stop: bool,
+    pub result: Sender<Result<()>>,
 }

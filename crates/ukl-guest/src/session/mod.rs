@@ -4,7 +4,9 @@ mod console;
 mod handle;
 mod input;
 mod port;
+mod snapshot;
 
+use std::collections::VecDeque;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -14,6 +16,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use signal_hook::consts::SIGKILL;
+use ukl_bundle::snapshot::Hardware;
 use ukl_host::interrupt;
 use ukl_host::log::BoundedLog;
 use ukl_manifest::Size;
@@ -48,6 +51,8 @@ pub struct Settings {
     /// For the message if it runs out.
     pub memory: Size,
     pub kernel_log: PathBuf,
+    /// What a snapshot would record, or why there can be none.
+    pub hardware: Result<Hardware, &'static str>,
     /// Whether the outcome should have the count of VM exits.
     pub counts_exits: bool,
 }
@@ -67,6 +72,8 @@ pub enum OnInterrupt {
 enum State {
     /// The kernel is booting, or init is setting up the network and the volumes.
     Booting,
+    /// The machine is loading a snapshot, or its processes have yet to go on.
+    Resuming,
     /// Init has been told to start the application. From here on it takes signals.
     Starting,
     /// A signal was passed on before the application had started.
@@ -92,6 +99,8 @@ pub struct Session {
     boot_limit: Option<Duration>,
     handle: Handle,
     inputs: Receiver<Input>,
+    /// Inputs that came while a snapshot was being taken.
+    put_off: VecDeque<Input>,
     port: Port,
     /// Whether the kernel is keeping its log to itself.
     is_quiet: bool,
@@ -128,6 +137,7 @@ impl Session {
             port: Port::open(started.port, streams, input_sender.clone())?,
             handle: Handle { inputs: input_sender, monitor: started.monitor },
             inputs,
+            put_off: VecDeque::new(),
             is_quiet: machine.quiet,
             log: log.clone(),
             console: Some(thread::spawn(move || log.copy(started.console))),
@@ -186,12 +196,13 @@ impl Session {
     fn serve(&mut self, on_interrupt: OnInterrupt, tell: &mut dyn FnMut(Event)) -> Result<Exit> {
         loop {
             let time_left = self.check_deadlines()?;
-            let input = self.inputs.recv_timeout(time_left.min(POLL));
+            let receive = || self.inputs.recv_timeout(time_left.min(POLL)).ok();
+            let input = self.put_off.pop_front().or_else(receive);
             self.pass_complaints(tell);
             if on_interrupt == OnInterrupt::Abandon {
                 interrupt::check()?;
             }
-            let Ok(input) = input else { continue };
+            let Some(input) = input else { continue };
 
             match input {
                 Input::Message(ToHost::Log(text)) => {
@@ -203,6 +214,11 @@ impl Session {
                 }
                 Input::Message(ToHost::Ready) => self.start_application(tell)?,
                 Input::Message(ToHost::Started) => self.note_start(tell),
+                Input::Message(ToHost::Thawed) if self.state == State::Resuming => {
+                    self.open_ports(tell)?;
+                    self.note_start(tell);
+                }
+                Input::Message(ToHost::Frozen | ToHost::Thawed) => {}
                 Input::Message(ToHost::WantInput) => self.port.send_input(),
                 Input::Message(ToHost::Crashed(crash)) => self.crash = Some(crash),
                 Input::Message(ToHost::Ran(nanos)) => self.ran = Duration::from_nanos(nanos),
@@ -210,6 +226,11 @@ impl Session {
                 Input::Message(ToHost::Failed(why)) => bail!("the guest's init failed: {why}"),
                 Input::Signal(signal) => self.pass_signal(signal, tell)?,
                 Input::Kill => return Err(self.kill(Failure::Killed)),
+                Input::Save(order) => {
+                    if self.save(order)? {
+                        return Ok(Exit::Code(0));
+                    }
+                }
                 Input::Peers(peers) if self.state == State::Booting => {
                     self.waiting_peers = Some(peers);
                 }
@@ -253,7 +274,7 @@ impl Session {
             return Err(self.kill(Failure::Timeout(timeout)));
         }
         let boot_limit = match (self.state, self.boot_limit) {
-            (State::Booting, Some(limit)) => limit,
+            (State::Booting | State::Resuming, Some(limit)) => limit,
             _ => Duration::MAX,
         };
         if elapsed >= boot_limit {
@@ -262,12 +283,17 @@ impl Session {
         Ok(timeout.min(boot_limit) - elapsed)
     }
 
-    /// The guest's network is up, so its ports can open.
-    fn start_application(&mut self, tell: &mut dyn FnMut(Event)) -> Result<()> {
-        self.state = State::Starting;
+    /// The guest's network must be up.
+    fn open_ports(&mut self, tell: &mut dyn FnMut(Event)) -> Result<()> {
         if let Some(warning) = self.settings.ports.open(&*self.handle.monitor)? {
             tell(Event::Warning(&warning));
         }
+        Ok(())
+    }
+
+    fn start_application(&mut self, tell: &mut dyn FnMut(Event)) -> Result<()> {
+        self.state = State::Starting;
+        self.open_ports(tell)?;
         self.port.tell(ToGuest::Start { unix_nanos: unix_nanos()? });
         if let Some(peers) = self.waiting_peers.take() {
             self.port.tell(ToGuest::Peers(peers));
@@ -291,7 +317,7 @@ impl Session {
         self.state = match self.state {
             State::Starting => State::StoppingEarly,
             State::Running => State::Stopping,
-            State::Booting | State::StoppingEarly | State::Stopping => {
+            State::Booting | State::Resuming | State::StoppingEarly | State::Stopping => {
                 return Err(Failure::Forced(signal as u8).into());
             }
         };

@@ -15,10 +15,10 @@ use crate::streams::Sinks;
 
 /// The port, with a thread serving each direction.
 pub struct Port {
-    sender: Sender<ToGuest>,
+    pub sender: Sender<ToGuest>,
     ask_for_input: mpsc::Sender<()>,
     tunnels: Tunnels,
-    next_tunnel: u32,
+    pub next_tunnel: u32,
 }
 
 impl Port {

@@ -74,6 +74,11 @@ pub fn signal(pid: i32, recipient: Recipient, signal: i32) {
     }
 }
 
+/// Signals every process but init.
+pub fn signal_all(signal: i32) {
+    kill(EVERY_PROCESS, signal);
+}
+
 /// Asks every process to end, then makes it.
 pub fn end_all() {
     kill(EVERY_PROCESS, libc::SIGTERM);

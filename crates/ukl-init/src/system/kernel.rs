@@ -69,3 +69,14 @@ pub fn add_entropy(seed: &[u8]) -> io::Result<()> {
         _ => Err(io::Error::last_os_error()),
     }
 }
+
+/// Has the kernel's generator take in the pool now, and not in a minute.
+pub fn reseed() -> io::Result<()> {
+    const RNDRESEEDCRNG: libc::Ioctl = 0x5207;
+    let random = File::open("/dev/urandom")?;
+    // SAFETY: this request has no argument.
+    match unsafe { libc::ioctl(random.as_raw_fd(), RNDRESEEDCRNG) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

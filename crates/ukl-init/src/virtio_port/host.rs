@@ -37,6 +37,13 @@ impl Host {
         self.send(&Frame::Message(message));
     }
 
+    /// Sends `message`, and lets no thread send more until the host's next frame has come.
+    pub fn tell_and_keep_silent(&self, message: ToHost) -> io::Result<Frame<ToGuest>> {
+        let port = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
+        Frame::Message(message).write_to(&*port)?;
+        self.receive()
+    }
+
     pub fn receive(&self) -> io::Result<Frame<ToGuest>> {
         let mut port = self.reader.lock().unwrap_or_else(PoisonError::into_inner);
         Frame::read_from(&mut *port)

@@ -1,6 +1,7 @@
 //! A boot under `run`, which is at the other end of a virtio port.
 
 mod host;
+mod listener;
 mod relay;
 mod timekeeper;
 

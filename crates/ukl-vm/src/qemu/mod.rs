@@ -6,7 +6,9 @@ mod files;
 mod limits;
 mod options;
 mod qmp;
+mod save;
 
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, PipeReader};
 use std::os::unix::net::UnixStream;
 use std::process::ExitStatus;
@@ -124,6 +126,14 @@ impl Monitor for Qemu {
 
     fn exits(&self) -> Result<Exits> {
         exits::read(&mut lock(&self.qmp))
+    }
+
+    fn save(&self, file: &File) -> Result<()> {
+        save::write(&mut lock(&self.qmp), file)
+    }
+
+    fn unpause(&self) -> Result<()> {
+        lock(&self.qmp).execute("cont", json!({})).map(drop)
     }
 
     fn wait(&self) -> Result<ExitStatus> {

@@ -139,6 +139,10 @@ impl Options {
             command_line += &format!(" {argument}");
         }
         self.add("-append", &command_line);
+        if let Some(saved) = machine.saved {
+            let fd = self.inherit(open(saved)?)?;
+            self.add("-incoming", &format!("fd:{fd}"));
+        }
         Ok(())
     }
 
@@ -246,8 +250,7 @@ impl Options {
 
     /// A plain path by which QEMU can read the file at `path`.
     fn inherit_file(&mut self, path: &Path) -> Result<String> {
-        let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
-        self.inherit(file).map(path_of)
+        self.inherit(open(path)?).map(path_of)
     }
 
     fn finish(self) -> Command {
@@ -262,6 +265,10 @@ impl Options {
         unsafe { command.pre_exec(keep_open) };
         command
     }
+}
+
+fn open(path: &Path) -> Result<File> {
+    File::open(path).with_context(|| format!("cannot open {}", path.display()))
 }
 
 fn path_of(descriptor: RawFd) -> String {

@@ -1,12 +1,15 @@
 //! QMP, the protocol by which QEMU takes commands.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, IoSlice, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::BorrowedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use serde_json::{Value, json};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -32,6 +35,22 @@ impl Qmp {
         let request = self.request(command, arguments)?;
         self.stream.write_all(request.as_bytes())?;
         self.reply(command)
+    }
+
+    /// Gives QEMU a copy of `descriptor`, which later commands know by `name`.
+    pub fn pass_descriptor(&mut self, name: &str, descriptor: BorrowedFd) -> Result<()> {
+        let request = self.request("getfd", json!({ "fdname": name }))?;
+        let descriptors = [descriptor];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&descriptors));
+        sendmsg(
+            &self.stream,
+            &[IoSlice::new(request.as_bytes())],
+            &mut control,
+            SendFlags::empty(),
+        )?;
+        self.reply("getfd").map(drop)
     }
 
     /// Runs a command of the human monitor and returns what it prints.

@@ -1,0 +1,118 @@
+//! A snapshot: a bundle, with the state of a machine that was running it.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::num::NonZeroU8;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use ukl_host::{files, sha256_of_file};
+use ukl_manifest::{GuestPath, Publish, Size};
+
+use crate::versioned;
+
+/// The files that a snapshot has besides its bundle's: the [`Snapshot`] as JSON, and the machine's
+/// memory and devices, as QEMU's migration writes them.
+const DESCRIPTION: &str = "snapshot.json";
+const MACHINE: &str = "machine";
+
+/// The newest format that this release writes and reads.
+const VERSION: u32 = 1;
+
+/// A saved guest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    #[serde(skip)]
+    dir: PathBuf,
+    version: u32,
+    /// The CRC-32 of the machine's file. Every resume checks it, so it must be quick.
+    crc32: u32,
+    /// The SHA-256 of each volume.
+    volume_sha256: Vec<String>,
+    /// The tunnels to its agent that had been opened. A copy numbers its own from here.
+    pub tunnels: u32,
+    /// The machine that it needs.
+    pub hardware: Hardware,
+}
+
+/// What a machine that resumes a snapshot must have in common with the one that was saved.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hardware {
+    /// Whether KVM ran it.
+    pub kvm: bool,
+    /// Its CPUs.
+    pub cpus: NonZeroU8,
+    /// Its memory.
+    pub memory: Size,
+    /// Its tap device.
+    pub tap: Option<String>,
+    /// Its published ports. A copy has the same in the guest.
+    pub publish: Vec<Publish>,
+    /// The absolute path of each volume, and where it is mounted.
+    pub volumes: Vec<(PathBuf, GuestPath)>,
+}
+
+impl Snapshot {
+    /// Makes the file in `dir` for the machine's state, which may hold the application's secrets.
+    pub fn create_machine_file(dir: &Path) -> Result<File> {
+        let path = dir.join(MACHINE);
+        let file = File::options().write(true).create_new(true).mode(0o600).open(&path);
+        file.with_context(|| format!("cannot create {}", path.display()))
+    }
+
+    /// Completes the snapshot in `dir`, while its machine is still paused.
+    pub fn write(dir: &Path, hardware: Hardware, tunnels: u32) -> Result<()> {
+        let hashes = hardware.volumes.iter().map(|(image, _)| sha256_of_file(image));
+        let snapshot = Self {
+            dir: dir.to_owned(),
+            version: VERSION,
+            crc32: crc32_of_file(&dir.join(MACHINE))?,
+            volume_sha256: hashes.collect::<Result<_>>()?,
+            tunnels,
+            hardware,
+        };
+        files::write(&dir.join(DESCRIPTION), serde_json::to_string_pretty(&snapshot)? + "\n")
+    }
+
+    /// Reads the snapshot in the bundle's folder `dir`, if that is one.
+    pub fn find(dir: &Path) -> Result<Option<Self>> {
+        let path = dir.join(DESCRIPTION);
+        if !path.exists() && !dir.join(MACHINE).exists() {
+            return Ok(None);
+        }
+        let snapshot = versioned::read(&path, VERSION)?;
+        Ok(Some(Self { dir: dir.to_owned(), ..snapshot }))
+    }
+
+    /// The machine's file, once it is known to be whole, and the `volumes` to be as they were.
+    pub fn check<'a>(&self, volumes: impl Iterator<Item = &'a Path>) -> Result<PathBuf> {
+        let path = self.dir.join(MACHINE);
+        ensure!(
+            crc32_of_file(&path).with_context(|| format!("cannot read {}", path.display()))?
+                == self.crc32,
+            "{} is truncated or has changed since it was saved",
+            path.display()
+        );
+        for (index, image) in volumes.enumerate() {
+            ensure!(
+                self.volume_sha256.get(index) == Some(&sha256_of_file(image)?),
+                "the volume {} has changed since the snapshot, which would now corrupt it",
+                image.display()
+            );
+        }
+        Ok(path)
+    }
+}
+
+fn crc32_of_file(path: &Path) -> io::Result<u32> {
+    let mut file = BufReader::with_capacity(1 << 20, File::open(path)?);
+    let mut hasher = crc32fast::Hasher::new();
+    while let chunk @ [_, ..] = file.fill_buf()? {
+        hasher.update(chunk);
+        let length = chunk.len();
+        file.consume(length);
+    }
+    Ok(hasher.finalize())
+}
