@@ -14,10 +14,12 @@ use crate::conformance::Conformance;
 
 /// The clients and debuggers that the guest tests drive.
 const TOOLS: &[Tool] = &[
+    tool("/usr/lib/python3/dist-packages/prometheus_client", "python3-prometheus-client"),
     tool("cmake", "cmake"),
     tool("curl", "curl"),
     tool("gdb", "gdb"),
     tool("git", "git"),
+    tool("ip", "iproute2"),
     tool("musl-gcc", "musl-tools"),
     tool("perf", "linux-perf"),
     tool("pkg-config", "pkgconf"),
@@ -35,7 +37,6 @@ const EXTENDED_TOOLS: &[Tool] = &[
     tool("bpftrace", "bpftrace"),
     tool("dnsmasq", "dnsmasq-base"),
     tool("go", "golang-go"),
-    tool("ip", "iproute2"),
     tool("runc", "runc"),
 ];
 

@@ -4,6 +4,7 @@ mod building;
 mod errors;
 mod guard;
 mod images;
+mod networks;
 mod operating;
 mod planning;
 mod prebuilt;
@@ -11,6 +12,8 @@ mod projects;
 mod released;
 mod running;
 mod servers;
+mod snapshots;
+mod stats;
 #[path = "../support/mod.rs"]
 mod support;
 mod tools;
