@@ -13,6 +13,8 @@ use ukl_manifest::Feature;
 pub enum KernelPart {
     #[serde(rename = "AIO")]
     Aio,
+    #[serde(rename = "PCI")]
+    Pci,
     #[serde(rename = "System V IPC")]
     SystemVIpc,
     #[serde(rename = "access to other processes")]
@@ -63,6 +65,7 @@ mod tests {
     fn the_names_are_those_that_format_1_stores() {
         let stored = [
             "AIO",
+            "PCI",
             "System V IPC",
             "access to other processes",
             "epoll",

@@ -27,8 +27,9 @@ const fn part(id: KernelPart, calls: &'static [Sysno], options: &'static [&'stat
     Part { id, calls, options }
 }
 
-const PARTS: [Part; 17] = [
+const PARTS: [Part; 18] = [
     part(KernelPart::Volumes, &[], &["BLOCK", "BLK_DEV", "VIRTIO_BLK", "EXT4_FS"]),
+    part(KernelPart::Pci, &[], &["PCI", "PCI_MSI", "VIRTIO_PCI"]),
     // A seccomp filter is a socket filter.
     part(
         KernelPart::Network,
@@ -190,7 +191,7 @@ mod tests {
     fn unknown_calls_keep_every_call() {
         let calls = [Sysno::write, Sysno::socket, Sysno::eventfd2];
         assert_eq!(names(kept(&calls, 0)), ["network", "eventfd"]);
-        assert_eq!(kept(&[Sysno::write], 1).len(), PARTS.len() - 1);
+        assert_eq!(kept(&[Sysno::write], 1).len(), PARTS.len() - 2);
         assert_eq!(names(kept(&[Sysno::execve], 0)), names(kept(&[], 1)));
     }
 
@@ -204,7 +205,9 @@ mod tests {
     #[test]
     fn the_fragment_unsets_the_other_parts_in_order() {
         let lines = "# CONFIG_BLK_DEV is not set\n# CONFIG_BLOCK is not set\n\
-                     # CONFIG_EXT4_FS is not set\n# CONFIG_VIRTIO_BLK is not set\n";
+                     # CONFIG_EXT4_FS is not set\n# CONFIG_PCI is not set\n\
+                     # CONFIG_PCI_MSI is not set\n# CONFIG_VIRTIO_BLK is not set\n\
+                     # CONFIG_VIRTIO_PCI is not set\n";
         assert_eq!(unset_others(&kept(&[], 1)), lines);
     }
 }
