@@ -21,19 +21,22 @@ enum ukl_spare_kind {
  * @count: its length
  * @limit: how long it may grow before spares.c is asked
  * @fewest: its least length since it was last trimmed
- * @head_size: what skb_end_offset() is for this kind, once one has been made
  */
 struct ukl_spares {
 	struct sk_buff *first;
 	unsigned int count;
 	unsigned int limit;
 	unsigned int fewest;
-	unsigned int head_size;
 };
 
 DECLARE_PER_CPU(struct ukl_spares, __ukl_spares[UKL_NR_SPARE_KINDS]);
 
-bool __ukl_allow_spares(struct ukl_spares *spares);
+/* What skb_end_offset() is for each kind, once any CPU has made one. */
+extern unsigned int __ukl_spare_sizes[UKL_NR_SPARE_KINDS];
+
+bool __ukl_allow_spares(enum ukl_spare_kind kind);
+void __ukl_offer_spares(enum ukl_spare_kind kind);
+struct sk_buff *__ukl_fetch_spares(enum ukl_spare_kind kind);
 
 /*
  * Returns a spare, as its allocator would have left it with @headroom reserved.
@@ -46,8 +49,11 @@ static __always_inline struct sk_buff *take_spare(enum ukl_spare_kind kind, unsi
 	struct ukl_spares *spares = this_cpu_ptr(&__ukl_spares[kind]);
 	struct sk_buff *skb = spares->first;
 
-	if (unlikely(!skb))
-		return NULL;
+	if (unlikely(!skb)) {
+		skb = __ukl_fetch_spares(kind);
+		if (!skb)
+			return NULL;
+	}
 	spares->first = skb->next;
 	spares->count--;
 	spares->fewest = min(spares->fewest, spares->count);
@@ -75,7 +81,8 @@ static __always_inline struct sk_buff *take_spare(enum ukl_spare_kind kind, unsi
  */
 static __always_inline void note_spare_size(enum ukl_spare_kind kind, const struct sk_buff *skb)
 {
-	__this_cpu_write(__ukl_spares[kind].head_size, skb_end_offset(skb));
+	if (unlikely(READ_ONCE(__ukl_spare_sizes[kind]) != skb_end_offset(skb)))
+		WRITE_ONCE(__ukl_spare_sizes[kind], skb_end_offset(skb));
 }
 
 /*
@@ -89,11 +96,12 @@ static __always_inline bool can_keep_spare(enum ukl_spare_kind kind, const struc
 	struct ukl_spares *spares = this_cpu_ptr(&__ukl_spares[kind]);
 	const bool is_segment = kind == UKL_SPARE_SEGMENT;
 
-	return skb_end_offset(skb) == spares->head_size && skb->head_frag != is_segment &&
+	return skb_end_offset(skb) == READ_ONCE(__ukl_spare_sizes[kind]) &&
+	       skb->head_frag != is_segment &&
 	       skb->fclone == (is_segment ? SKB_FCLONE_ORIG : SKB_FCLONE_UNAVAILABLE) &&
 	       !skb->pfmemalloc && !skb->pp_recycle && !skb_has_extensions((struct sk_buff *)skb) &&
 	       !skb_shared(skb) && !skb_has_frag_list(skb) &&
-	       (spares->count < spares->limit || __ukl_allow_spares(spares));
+	       (spares->count < spares->limit || __ukl_allow_spares(kind));
 }
 
 /*
@@ -120,6 +128,8 @@ static __always_inline void keep_spare(enum ukl_spare_kind kind, struct sk_buff 
 	skb->next = spares->first;
 	spares->first = skb;
 	spares->count++;
+	if (unlikely(skb->alloc_cpu != smp_processor_id()))
+		__ukl_offer_spares(kind);
 }
 
 #endif /* _X86_UKL_SPARES_H */
