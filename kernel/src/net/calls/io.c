@@ -30,20 +30,16 @@ static __always_inline bool is_plain_io(int direction, struct file *file, void _
 
 /*
  * Reads or writes a file that has only the iterator operations, as sockets and
- * pipes do. A plain TCP socket skips even those.
+ * pipes do. It is out of line, so that the other files do not pay for its frame.
  *
  * Context: Process context. May sleep. The caller keeps the file alive.
  */
-static __always_inline ssize_t through_iterator(int direction, struct file *file, void __user *buf,
-						size_t len, loff_t *pos)
+static noinline ssize_t through_iterator(int direction, struct file *file, void __user *buf,
+					 size_t len, loff_t *pos)
 {
-	struct socket *sock = plain_tcp(file);
 	struct iov_iter iter;
 	struct kiocb call;
 	ssize_t ret;
-
-	if (sock)
-		return (direction == READ ? recv_buffer : send_buffer)(sock, buf, len, 0);
 
 	init_sync_kiocb(&call, file);
 	iov_iter_ubuf(&iter, direction == READ ? ITER_DEST : ITER_SOURCE, buf, len);
@@ -54,39 +50,52 @@ static __always_inline ssize_t through_iterator(int direction, struct file *file
 }
 
 /*
- * through_iterator() for a read. It is out of line, so that its large stack
- * frame is not on the path to a file's plain read operation.
+ * Reads the plain TCP socket @sock into a buffer that is_plain_io() has passed.
+ * It is out of line for the same reason.
  *
  * Context: Process context. May sleep. The caller keeps the file alive.
  */
-static noinline ssize_t read_iterator(struct file *file, void __user *buf, size_t len, loff_t *pos)
+static noinline ssize_t read_tcp(struct socket *sock, void __user *buf, size_t len)
 {
-	return through_iterator(READ, file, buf, len, pos);
+	struct msghdr msg = {};
+
+	iov_iter_ubuf(&msg.msg_iter, ITER_DEST, buf, len);
+	return recv_direct(sock, &msg, 0);
 }
 
 /*
- * through_iterator() for a write, out of line for the same reason.
+ * read_tcp(), for a write.
  *
  * Context: Process context. May sleep. The caller keeps the file alive.
  */
-static noinline ssize_t write_iterator(struct file *file, void __user *buf, size_t len, loff_t *pos)
+static noinline ssize_t write_tcp(struct socket *sock, void __user *buf, size_t len)
 {
-	return through_iterator(WRITE, file, buf, len, pos);
+	struct msghdr msg = {};
+
+	iov_iter_ubuf(&msg.msg_iter, ITER_SOURCE, buf, len);
+	return send_direct(sock, &msg, 0);
 }
 
 /*
- * Calls the operation of @file that vfs_read() or vfs_write() would choose.
+ * Calls the operation of @file that vfs_read() or vfs_write() would choose. A
+ * plain TCP socket skips even that.
  *
  * Context: Process context. May sleep. The caller keeps the file alive.
  */
 static __always_inline ssize_t call_file(int direction, struct file *file, void __user *buf,
 					 size_t len, loff_t *pos)
 {
-	if (direction == READ)
-		return file->f_op->read ? file->f_op->read(file, buf, len, pos) :
-					  read_iterator(file, buf, len, pos);
-	return file->f_op->write ? file->f_op->write(file, buf, len, pos) :
-				   write_iterator(file, buf, len, pos);
+	struct socket *sock;
+
+	if (direction == READ && file->f_op->read)
+		return file->f_op->read(file, buf, len, pos);
+	if (direction == WRITE && file->f_op->write)
+		return file->f_op->write(file, buf, len, pos);
+
+	sock = plain_tcp(file);
+	if (sock)
+		return (direction == READ ? read_tcp : write_tcp)(sock, buf, len);
+	return through_iterator(direction, file, buf, len, pos);
 }
 
 /*
