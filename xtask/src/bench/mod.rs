@@ -10,6 +10,7 @@ mod report;
 mod ring;
 mod run;
 mod servers;
+mod starts;
 
 use std::path::PathBuf;
 
@@ -73,8 +74,12 @@ enum Workload {
     Lebench,
     /// Three threads that pass small messages round
     Ring,
-    /// Size, least memory and time to main, with and without --specialize
+    /// Size, least memory and time to main, with and without --specialize. Under KVM, VM exits
     Boot,
+    /// A Redis with a million keys, from a snapshot and from its dump
+    Resume,
+    /// The time to start beside 200 idle guests
+    Crowd,
 }
 
 /// A workload, with every server as one kind.
@@ -84,6 +89,8 @@ enum Kind {
     Lebench,
     Ring,
     Boot,
+    Resume,
+    Crowd,
 }
 
 impl Workload {
@@ -101,6 +108,8 @@ impl Workload {
             Self::Lebench => Kind::Lebench,
             Self::Ring => Kind::Ring,
             Self::Boot => Kind::Boot,
+            Self::Resume => Kind::Resume,
+            Self::Crowd => Kind::Crowd,
         }
     }
 }
@@ -157,6 +166,8 @@ impl Bench {
                 Kind::Lebench => drop(run.bundles(app(&run.builder, lebench::APP)?, report)?),
                 Kind::Ring => drop(run.bundles(app(&run.builder, ring::APP)?, report)?),
                 Kind::Boot => drop(run.boot_bundles()?),
+                Kind::Resume => drop(run.shortcut_bundle(starts::REDIS)?),
+                Kind::Crowd => drop(run.shortcut_bundle(starts::IDLE)?),
             }
         }
         Ok(())
@@ -171,6 +182,8 @@ impl Bench {
             Kind::Lebench => run.lebench(report),
             Kind::Ring => run.ring(report),
             Kind::Boot => run.boot(report),
+            Kind::Resume => run.resume(report),
+            Kind::Crowd => run.crowd(report),
         }
     }
 
@@ -204,6 +217,9 @@ impl Bench {
         let mut needed = [&tools::for_building(), tools::RUN].concat();
         for server in self.servers() {
             needed.extend([server.tools, network::TOOLS].concat());
+        }
+        if self.workloads.contains(&Workload::Resume) {
+            needed.extend(starts::TOOLS);
         }
         needed
     }

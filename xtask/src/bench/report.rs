@@ -49,6 +49,10 @@ pub enum Measure {
     GuestP99,
     /// Instructions in a second with nothing to do.
     Idle,
+    /// Time on the host's clock.
+    Seconds,
+    /// The host's memory, in mebibytes.
+    HostMemory,
     /// The size of a compressed image.
     Bytes,
     /// The least memory in which it runs.
@@ -151,6 +155,8 @@ impl Report {
             Measure::Host => format!("all CPUs' {time} ns"),
             Measure::Exits(reason) => format!("{time} exits, {reason}"),
             Measure::Direct => "direct packets, %".into(),
+            Measure::Seconds => format!("{time} seconds"),
+            Measure::HostMemory => "the host's MiB".into(),
             Measure::Bytes => "compressed bytes".into(),
             Measure::Memory => "least MiB".into(),
             Measure::Idle => "instructions in an idle second".into(),

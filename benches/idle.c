@@ -1,0 +1,7 @@
+/* A server that nobody calls. */
+#include <unistd.h>
+
+int main(void)
+{
+	pause();
+}
