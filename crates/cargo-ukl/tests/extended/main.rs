@@ -1,5 +1,6 @@
 //! Guest tests that need more kernels, more packages or more time than CI has.
 
+mod dhcp;
 mod durability;
 mod exported;
 mod installed;
@@ -7,6 +8,7 @@ mod machines;
 mod programs;
 mod queues;
 mod released;
+mod report;
 mod reviewed;
 mod runtimes;
 #[path = "../support/mod.rs"]

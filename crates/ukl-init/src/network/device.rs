@@ -3,11 +3,12 @@
 use std::fs::{self, DirEntry};
 
 use anyhow::Result;
-use ukl_protocol::{Interface, Lease};
+use ukl_protocol::Interface;
 
-use super::ioctl::{self, Route};
+use super::ioctl;
 use super::netmask::netmask_of;
 use super::resolver;
+use super::settings::Settings;
 use crate::devices::wait_for;
 
 // Of two default routes, the one of the lower metric is used.
@@ -50,19 +51,30 @@ impl Device {
         Some(Self { name, mac, metric })
     }
 
-    /// Gives it the lease's address and routes, and the guest the lease's name servers.
-    pub fn apply(&self, lease: &Lease) -> Result<()> {
-        let netmask = netmask_of(lease.prefix);
-        ioctl::set_address(&self.name, lease.address, netmask)?;
-        if !lease.dns.is_empty() {
-            fs::write(resolver::PATH, resolver::text(&lease.dns))?;
+    /// Gives it its MTU, address and routes, and the guest the name servers.
+    pub fn apply(&self, settings: &Settings) -> Result<()> {
+        // A card that cannot take frames of that size still works with its own.
+        if let Some(mtu) = settings.mtu
+            && let Err(error) = ioctl::set_mtu(&self.name, mtu)
+        {
+            eprintln!("ukl: an MTU of {mtu} is refused: {error:#}");
         }
+        ioctl::set_address(&self.name, settings.address, netmask_of(settings.prefix))?;
+        if !settings.dns.is_empty() {
+            fs::write(resolver::PATH, resolver::text(&settings.dns))?;
+        }
+        for route in settings.kernel_routes() {
+            ioctl::add_route(&self.name, route, self.metric)?;
+        }
+        Ok(())
+    }
 
-        let Some(gateway) = lease.gateway else { return Ok(()) };
-        // Some container networks have the gateway outside the subnet.
-        if gateway & netmask != lease.address & netmask {
-            ioctl::add_route(&self.name, Route::DirectTo(gateway), self.metric)?;
+    /// Replaces the `old` settings, and leaves alone the routes that stay.
+    pub fn change(&self, old: &Settings, new: &Settings) -> Result<()> {
+        let kept = new.kernel_routes();
+        for route in old.kernel_routes().into_iter().rev().filter(|route| !kept.contains(route)) {
+            ioctl::remove_route(&self.name, route, self.metric)?;
         }
-        ioctl::add_route(&self.name, Route::DefaultVia(gateway), self.metric)
+        self.apply(new)
     }
 }

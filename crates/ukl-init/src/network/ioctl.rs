@@ -11,13 +11,8 @@ use anyhow::{Context, Result};
 use libc::__c_anonymous_ifr_ifru as Setting;
 use rustix::net::{AddressFamily, SocketType, socket};
 
-#[derive(Clone, Copy)]
-pub enum Route {
-    /// To one host, which is on the link.
-    DirectTo(Ipv4Addr),
-    /// To every address, through this gateway.
-    DefaultVia(Ipv4Addr),
-}
+use super::netmask::netmask_of;
+use super::settings::Route;
 
 /// Brings the interface up.
 pub fn raise(name: &str) -> Result<()> {
@@ -31,33 +26,41 @@ pub fn set_address(name: &str, address: Ipv4Addr, netmask: Ipv4Addr) -> Result<(
     set(name, libc::SIOCSIFNETMASK, Setting { ifru_netmask: sockaddr(netmask) })
 }
 
+pub fn set_mtu(name: &str, mtu: u16) -> Result<()> {
+    set(name, libc::SIOCSIFMTU, Setting { ifru_mtu: mtu.into() })
+}
+
 /// Adds a route through the interface, unless it is there already.
 pub fn add_route(name: &str, route: Route, metric: i16) -> Result<()> {
+    match edit_routes(libc::SIOCADDRT, name, route, metric) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        other => other.with_context(|| format!("cannot add the route to {route}")),
+    }
+}
+
+/// Removes a route through the interface, unless it is gone already.
+pub fn remove_route(name: &str, route: Route, metric: i16) -> Result<()> {
+    match edit_routes(libc::SIOCDELRT, name, route, metric) {
+        Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(()),
+        other => other.with_context(|| format!("cannot remove the route to {route}")),
+    }
+}
+
+fn edit_routes(request: libc::Ioctl, name: &str, route: Route, metric: i16) -> io::Result<()> {
     let name = CString::new(name)?;
     // SAFETY: an rtentry is integers and one pointer, which may be null.
     let mut entry: libc::rtentry = unsafe { mem::zeroed() };
     entry.rt_dev = name.as_ptr().cast_mut();
     entry.rt_metric = metric;
-    entry.rt_genmask = sockaddr(Ipv4Addr::UNSPECIFIED);
-    let next_hop = match route {
-        Route::DirectTo(host) => {
-            entry.rt_flags = libc::RTF_UP | libc::RTF_HOST;
-            entry.rt_dst = sockaddr(host);
-            entry.rt_gateway = sockaddr(Ipv4Addr::UNSPECIFIED);
-            host
-        }
-        Route::DefaultVia(gateway) => {
-            entry.rt_flags = libc::RTF_UP | libc::RTF_GATEWAY;
-            entry.rt_dst = sockaddr(Ipv4Addr::UNSPECIFIED);
-            entry.rt_gateway = sockaddr(gateway);
-            gateway
-        }
-    };
-    // SAFETY: SIOCADDRT reads an rtentry and the name, which outlives the call.
-    match unsafe { ioctl(libc::SIOCADDRT, &entry) } {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        other => other.with_context(|| format!("cannot route to {next_hop}")),
+    entry.rt_dst = sockaddr(route.network);
+    entry.rt_genmask = sockaddr(netmask_of(route.prefix));
+    entry.rt_flags = libc::RTF_UP;
+    if let Some(gateway) = route.gateway {
+        entry.rt_flags |= libc::RTF_GATEWAY;
+        entry.rt_gateway = sockaddr(gateway);
     }
+    // SAFETY: both requests for routes read an rtentry and the name, which outlives the call.
+    unsafe { ioctl(request, &entry) }
 }
 
 fn set(name: &str, request: libc::Ioctl, setting: Setting) -> Result<()> {
@@ -65,7 +68,7 @@ fn set(name: &str, request: libc::Ioctl, setting: Setting) -> Result<()> {
     for (slot, byte) in interface.ifr_name.iter_mut().zip(name.bytes()) {
         *slot = byte as libc::c_char;
     }
-    // SAFETY: each of this file's requests reads an ifreq, and the member that it uses is set.
+    // SAFETY: each request for an interface reads an ifreq, and the member that it uses is set.
     unsafe { ioctl(request, &interface) }.with_context(|| format!("cannot configure {name}"))
 }
 

@@ -5,6 +5,7 @@ mod dhcp;
 mod ioctl;
 pub mod netmask;
 pub mod resolver;
+mod settings;
 
 use std::fs;
 
@@ -25,7 +26,7 @@ pub fn configure(interfaces: &[Interface]) -> Result<()> {
     for interface in interfaces {
         let device = Device::raise(interface, interfaces)?;
         match &interface.addressing {
-            Addressing::Static(lease) => device.apply(lease)?,
+            Addressing::Static(lease) => device.apply(&lease.into())?,
             Addressing::Dhcp => dhcp::start(device)?,
         }
     }

@@ -4,20 +4,24 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use smoltcp::wire::{DhcpMessageType, DhcpPacket, DhcpRepr, EthernetAddress};
-use ukl_protocol::Lease;
 
+use super::channel::MAX_ANSWER_SIZE;
+use super::options;
 use crate::network::netmask::prefix_of;
-
-// The options to ask for, by their codes in RFC 2132.
-const NETMASK: u8 = 1;
-const ROUTERS: u8 = 3;
-const NAME_SERVERS: u8 = 6;
+use crate::network::settings::Settings;
 
 /// Some relays drop a message that is shorter than BOOTP's.
 const MIN_MESSAGE_SIZE: usize = 300;
 
 const DEFAULT_LEASE_SECONDS: u32 = 3600;
-const MIN_LEASE_SECONDS: u32 = 10;
+const MIN_RENEWAL_SECONDS: u32 = 5;
+
+/// What ties an answer to its question.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Transaction {
+    pub mac: EthernetAddress,
+    pub id: u32,
+}
 
 /// A message from the client.
 #[derive(Clone, Copy)]
@@ -33,10 +37,10 @@ pub enum Question {
 /// A message from a server.
 pub struct Answer {
     pub kind: DhcpMessageType,
-    pub transaction_id: u32,
+    pub transaction: Transaction,
     pub server: Option<Ipv4Addr>,
-    pub lease: Lease,
-    pub lifetime: Duration,
+    pub settings: Settings,
+    pub renew_after: Duration,
 }
 
 impl Question {
@@ -48,15 +52,18 @@ impl Question {
         }
     }
 
-    pub fn encode(self, mac: EthernetAddress, transaction_id: u32) -> Option<Vec<u8>> {
-        let mut fields = request(mac, transaction_id);
+    pub fn encode(self, transaction: Transaction) -> Option<Vec<u8>> {
+        let mut fields = request(transaction);
         match self {
             Self::Discover => fields.message_type = DhcpMessageType::Discover,
             Self::Accept { address, server } => {
                 fields.requested_ip = Some(address);
                 fields.server_identifier = server;
             }
-            Self::Renew { address } => fields.client_ip = address,
+            Self::Renew { address } => {
+                fields.client_ip = address;
+                fields.broadcast = false;
+            }
         }
         let mut message = vec![0; fields.buffer_len().max(MIN_MESSAGE_SIZE)];
         fields.emit(&mut DhcpPacket::new_unchecked(&mut message)).ok()?;
@@ -65,13 +72,14 @@ impl Question {
 }
 
 /// What every question starts from: a request for our options, whose answer must be broadcast.
-fn request(mac: EthernetAddress, transaction_id: u32) -> DhcpRepr<'static> {
+fn request(transaction: Transaction) -> DhcpRepr<'static> {
     DhcpRepr {
         message_type: DhcpMessageType::Request,
-        transaction_id,
-        client_hardware_address: mac,
+        transaction_id: transaction.id,
+        client_hardware_address: transaction.mac,
         broadcast: true,
-        parameter_request_list: Some(&[NETMASK, ROUTERS, NAME_SERVERS]),
+        parameter_request_list: Some(&options::WANTED),
+        max_size: Some(MAX_ANSWER_SIZE),
 
         secs: 0,
         client_ip: Ipv4Addr::UNSPECIFIED,
@@ -84,7 +92,6 @@ fn request(mac: EthernetAddress, transaction_id: u32) -> DhcpRepr<'static> {
         client_identifier: None,
         server_identifier: None,
         dns_servers: None,
-        max_size: None,
         lease_duration: None,
         renew_duration: None,
         rebind_duration: None,
@@ -97,31 +104,27 @@ impl Answer {
     pub fn decode(message: &[u8]) -> Option<Self> {
         let packet = DhcpPacket::new_checked(message).ok()?;
         let fields = DhcpRepr::parse(&packet).ok()?;
-        let lease = Lease {
+        let settings = Settings {
             address: fields.your_ip,
             prefix: prefix_of(fields.subnet_mask),
-            gateway: addresses(&packet, ROUTERS).first().copied(),
-            dns: addresses(&packet, NAME_SERVERS),
+            routes: options::routes(&packet),
+            dns: options::name_servers(&packet),
+            mtu: options::mtu(&packet),
         };
-        let seconds = fields.lease_duration.unwrap_or(DEFAULT_LEASE_SECONDS).max(MIN_LEASE_SECONDS);
+        let lifetime = fields.lease_duration.unwrap_or(DEFAULT_LEASE_SECONDS);
+        let renewal = fields.renew_duration.filter(|&seconds| seconds < lifetime);
+        let seconds = renewal.unwrap_or(lifetime / 2).max(MIN_RENEWAL_SECONDS);
         Some(Self {
             kind: fields.message_type,
-            transaction_id: fields.transaction_id,
+            transaction: Transaction {
+                mac: fields.client_hardware_address,
+                id: fields.transaction_id,
+            },
             server: fields.server_identifier,
-            lease,
-            lifetime: Duration::from_secs(seconds.into()),
+            settings,
+            renew_after: Duration::from_secs(seconds.into()),
         })
     }
-}
-
-/// All that an option lists. `DhcpRepr` has no router at all if there are several, and at most
-/// three name servers.
-fn addresses(packet: &DhcpPacket<&[u8]>, code: u8) -> Vec<Ipv4Addr> {
-    let Some(option) = packet.options().find(|option| option.kind == code) else {
-        return Vec::new();
-    };
-    let (addresses, _cut_short) = option.data.as_chunks::<4>();
-    addresses.iter().copied().map(Ipv4Addr::from).collect()
 }
 
 #[cfg(test)]
@@ -146,19 +149,22 @@ mod tests {
     /// A client's whole message, with `address` as its own and these options.
     fn from_client(address: Ipv4Addr, options: &[&[u8]]) -> Vec<u8> {
         let mut message = vec![0; HEADER_SIZE];
-        message[..12].copy_from_slice(&[1, 1, 6, 0, 0, 0, 0, 7, 0, 0, 0x80, 0]);
+        message[..12].copy_from_slice(&[1, 1, 6, 0, 0, 0, 0, 7, 0, 0, 0, 0]);
+        // Only a client without an address asks for a broadcast.
+        message[10] = if address.is_unspecified() { 0x80 } else { 0 };
         message[12..16].copy_from_slice(&address.octets());
         message[28..34].copy_from_slice(&MAC.0);
         message[236..].copy_from_slice(&COOKIE);
         message.extend(options.concat());
-        message.extend([55, 3, NETMASK, ROUTERS, NAME_SERVERS, 255]);
+        message.extend([57, 2, 0x05, 0xdc]);
+        message.extend([55, 5, 1, 121, 3, 6, 26, 255]);
         message.resize(300, 0);
         message
     }
 
     #[test]
-    fn each_question_asks_for_a_broadcast_and_is_as_long_as_bootp_s() {
-        let encode = |question: Question| question.encode(MAC, 7).unwrap();
+    fn each_question_asks_for_our_options_and_is_as_long_as_bootp_s() {
+        let encode = |question: Question| question.encode(Transaction { mac: MAC, id: 7 }).unwrap();
         assert_eq!(encode(Question::Discover), from_client(Ipv4Addr::UNSPECIFIED, &[&[53, 1, 1]]));
         assert_eq!(encode(Question::Renew { address: OURS }), from_client(OURS, &[&[53, 1, 3]]));
 
@@ -168,23 +174,21 @@ mod tests {
     }
 
     #[test]
-    fn options_are_read_past_padding_and_not_past_their_end() {
-        let message = acknowledgement(&[
-            &[0, 0],
-            &[NETMASK, 4, 255, 255, 240, 0],
-            &[NAME_SERVERS, 8, 1, 2, 3, 4, 5, 6, 7, 8],
-            &[ROUTERS, 4, 9],
-        ]);
-        let lease = Answer::decode(&message).unwrap().lease;
-        assert_eq!((lease.prefix, lease.gateway), (20, None));
-        assert_eq!(lease.dns, [Ipv4Addr::new(1, 2, 3, 4), Ipv4Addr::new(5, 6, 7, 8)]);
+    fn a_lease_is_renewed_when_the_server_says_or_else_halfway() {
+        let seconds = |options: &[&[u8]]| {
+            Answer::decode(&acknowledgement(options)).unwrap().renew_after.as_secs()
+        };
+        let lifetime = [51, 4, 0, 0, 0, 200];
+        assert_eq!(seconds(&[&lifetime]), 100);
+        assert_eq!(seconds(&[&lifetime, &[58, 4, 0, 0, 0, 30]]), 30);
+        assert_eq!(seconds(&[&lifetime, &[58, 4, 0, 0, 0, 250]]), 100);
+        assert_eq!(seconds(&[&lifetime, &[58, 4, 0, 0, 0, 0]]), 5);
     }
 
     #[test]
-    fn the_first_of_several_routers_is_the_gateway() {
-        let message = acknowledgement(&[&[ROUTERS, 8, 192, 0, 2, 1, 192, 0, 2, 2]]);
-        let lease = Answer::decode(&message).unwrap().lease;
-        assert_eq!(lease.gateway, Some(Ipv4Addr::new(192, 0, 2, 1)));
+    fn the_netmask_gives_the_prefix() {
+        let message = acknowledgement(&[&[options::NETMASK, 4, 255, 255, 240, 0]]);
+        assert_eq!(Answer::decode(&message).unwrap().settings.prefix, 20);
     }
 
     #[test]
