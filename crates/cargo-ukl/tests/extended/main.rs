@@ -3,6 +3,7 @@
 mod dhcp;
 mod durability;
 mod exported;
+mod firmware;
 mod installed;
 mod machines;
 mod programs;

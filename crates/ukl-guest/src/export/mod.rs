@@ -1,7 +1,9 @@
 //! A guest, written out for other machines and for container runtimes.
 
 mod container;
+mod efi;
 mod firmware;
+mod linux;
 
 use std::path::{Path, PathBuf, absolute};
 
@@ -11,7 +13,8 @@ use ukl_bundle::Bundle;
 use ukl_host::files;
 
 pub use self::container::{for_urunc, with_qemu};
-pub use self::firmware::{EFI_STUB, for_firmware};
+pub use self::efi::STUB as EFI_STUB;
+pub use self::firmware::for_firmware;
 use crate::Plan;
 use crate::initramfs::{self, HostFiles};
 
