@@ -51,6 +51,8 @@ choice! {
     KernelProfile, "a kernel profile" {
         /// PCI, ACPI, EFI, NVMe and common network cards.
         Hardware = "hardware",
+        /// ACPI, PCI and a keyboard, as Firecracker has them.
+        Firecracker = "firecracker",
         /// ftrace, kprobes and BPF.
         Tracing = "tracing",
     }

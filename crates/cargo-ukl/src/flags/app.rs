@@ -30,7 +30,7 @@ pub struct AppArgs {
     #[arg(long, value_delimiter = ',')]
     option: Vec<KernelOption>,
 
-    /// Add a set of drivers and features: hardware or tracing
+    /// Add a set of drivers and features: hardware, firecracker or tracing
     #[arg(long, value_name = "PROFILE", value_delimiter = ',')]
     kernel_profile: Vec<KernelProfile>,
 

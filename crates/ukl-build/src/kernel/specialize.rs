@@ -6,7 +6,7 @@ use anyhow::Result;
 use syscalls::x86_64::Sysno;
 use ukl_bundle::KernelPart;
 use ukl_host::{Key, files};
-use ukl_manifest::{Feature, Kernel};
+use ukl_manifest::{Feature, Kernel, KernelProfile};
 
 use crate::calls::Calls;
 use crate::{Builder, Contents, recipe};
@@ -79,11 +79,14 @@ pub fn kept_parts(contents: &Contents) -> Result<Option<KeptParts>> {
         return Ok(None);
     }
     let calls = Calls::of(contents)?;
+    // Firecracker's drivers need none of the parts.
+    let mut profiles = contents.kernel.profiles.clone();
+    profiles.remove(&KernelProfile::Firecracker);
     let demands = Demands {
         calls: calls.known(),
         unknown_sites: calls.sites().filter(|site| site.unknown).count(),
         features: contents.features.clone(),
-        has_profile: contents.kernel.debug || !contents.kernel.profiles.is_empty(),
+        has_profile: contents.kernel.debug || !profiles.is_empty(),
     };
     Ok(Some(demands.kept_parts()))
 }
@@ -122,7 +125,7 @@ struct Demands {
     /// The number of its `syscall` instructions that may make any call.
     unknown_sites: usize,
     features: BTreeSet<Feature>,
-    /// Whether the kernel has a profile, or is the debug kernel.
+    /// Whether the kernel has a profile that may need any part, or is the debug kernel.
     has_profile: bool,
 }
 
