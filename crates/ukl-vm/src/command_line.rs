@@ -34,8 +34,9 @@ pub fn kernel_command_line(platform: Platform) -> String {
             line += " reboot=t cryptomgr.notests";
             line += &emulation_arguments(accel);
         }
-        // It has no power switch, and exits when the keyboard controller resets the machine.
-        Platform::Firecracker => line += " reboot=k",
+        // It has no power switch, and exits when the keyboard controller resets the machine. That
+        // controller has no mouse, and its keyboard takes no commands.
+        Platform::Firecracker => line += " reboot=k i8042.noaux i8042.nomux i8042.dumbkbd",
         Platform::Firmware => {}
     }
     line
@@ -130,7 +131,7 @@ mod tests {
         );
         assert_eq!(
             kernel_command_line(Platform::Firecracker),
-            "console=ttyS0 panic=-1 oops=panic reboot=k"
+            "console=ttyS0 panic=-1 oops=panic reboot=k i8042.noaux i8042.nomux i8042.dumbkbd"
         );
         let qemu = "console=ttyS0 panic=-1 oops=panic reboot=t cryptomgr.notests";
         assert_eq!(kernel_command_line(Platform::Qemu(Accel::Kvm)), qemu);
