@@ -74,8 +74,11 @@ impl Export {
         let mode = target.mode;
         let app = target.app()?;
         // A specialised kernel is taken to be for a microVM, but urunc's QEMU is a whole PC.
-        if !app.manifest.kernel.specialize || self.format == Format::Urunc {
-            app.manifest.kernel.profiles.insert(KernelProfile::Hardware);
+        let kernel = &mut app.manifest.kernel;
+        if kernel.specialize && self.format == Format::Boot {
+            kernel.profiles.insert(KernelProfile::Firecracker);
+        } else {
+            kernel.profiles.insert(KernelProfile::Hardware);
         }
         let builder = global.builder(&cache)?;
         let contents = app.contents(builder.compile(app)?)?;

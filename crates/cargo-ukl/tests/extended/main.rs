@@ -3,6 +3,7 @@
 mod dhcp;
 mod durability;
 mod exported;
+mod firecracker;
 mod firmware;
 mod installed;
 mod machines;

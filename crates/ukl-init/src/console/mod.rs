@@ -2,13 +2,13 @@
 
 mod buttons;
 mod command_line;
+mod power;
 
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
-use std::{env, fs, io};
+use std::{env, io};
 
 use anyhow::Result;
-use rustix::system::{RebootCommand, reboot};
 use ukl_protocol::{Boot, Exit};
 
 use crate::process::streams::ChildEnds;
@@ -21,9 +21,7 @@ pub fn run(boot: Boot) -> Result<()> {
         Ok(exit) => eprintln!("ukl: the application ended with status {}", exit.status()),
         Err(error) => eprintln!("ukl: error: {error:#}"),
     }
-    // Firecracker has no power switch, and exits when its guest restarts.
-    let can_power_off = !fs::read_to_string("/proc/cmdline")?.contains("reboot=k");
-    Ok(reboot(if can_power_off { RebootCommand::PowerOff } else { RebootCommand::Restart })?)
+    power::stop()
 }
 
 fn run_application(mut boot: Boot) -> Result<Exit> {
