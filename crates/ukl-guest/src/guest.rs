@@ -185,7 +185,8 @@ impl Guest {
             description.interfaces.push(member.interface());
             description.peers = member.peers();
         }
-        initramfs::write_with(&description, bundle, &self.host_files, BufWriter::new(archive))
+        let files = initramfs::tree(&description, bundle, &self.host_files)?;
+        files.write_cpio(BufWriter::new(archive))
     }
 
     /// PCI costs time at boot. It pays for a tap device under KVM, which then has a queue for each

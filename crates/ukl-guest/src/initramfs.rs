@@ -36,17 +36,12 @@ impl HostFiles {
 
 /// Writes the archive that carries out `plan`.
 pub fn write(plan: &Plan, bundle: &Bundle, host_files: &HostFiles, out: impl Write) -> Result<()> {
-    write_with(&boot::describe(plan, bundle)?, bundle, host_files, out)
+    tree(&boot::describe(plan, bundle)?, bundle, host_files)?.write_cpio(out)
 }
 
-/// Writes an archive. Each of these goes over those before it: a container image's files, the
+/// The archive's files. Each of these goes over those before it: a container image's files, the
 /// bundle's, the host's, and the boot `description`.
-pub fn write_with(
-    description: &Boot,
-    bundle: &Bundle,
-    host_files: &HostFiles,
-    out: impl Write,
-) -> Result<()> {
+pub fn tree(description: &Boot, bundle: &Bundle, host_files: &HostFiles) -> Result<Tree> {
     let mut tree = Tree::default();
     if let Some(layer) = bundle.layer() {
         let unreadable = || format!("cannot read {}", layer.display());
@@ -58,5 +53,5 @@ pub fn write_with(
         tree.add(&file.host, &file.guest)?;
     }
     tree.insert(Path::new(BOOT_PATH), Node::file(description.to_json()?, 0o600))?;
-    tree.write_cpio(out)
+    Ok(tree)
 }
