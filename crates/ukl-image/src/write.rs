@@ -20,6 +20,10 @@ pub struct Process {
     pub entrypoint: Vec<String>,
     /// Variables, as `KEY=VALUE`.
     pub env: Vec<String>,
+    /// The user and group, as `1000:1000`, if not root's.
+    pub user: Option<String>,
+    /// The working directory, if not `/`.
+    pub workdir: Option<String>,
     /// Ports, as `80/tcp`.
     pub ports: Vec<String>,
     /// The manifest's annotations, which are the configuration's labels too.
@@ -39,7 +43,7 @@ pub fn write_layout(folder: &Path, tree: &Tree, process: &Process) -> Result<()>
     packed.write_all(&plain)?;
 
     let ports: BTreeMap<_, _> = process.ports.iter().map(|port| (port, json!({}))).collect();
-    let config = json!({
+    let mut config = json!({
         "architecture": "amd64",
         "os": "linux",
         "config": {
@@ -50,6 +54,12 @@ pub fn write_layout(folder: &Path, tree: &Tree, process: &Process) -> Result<()>
         },
         "rootfs": { "type": "layers", "diff_ids": [format!("sha256:{}", sha256(&plain))] },
     });
+    if let Some(user) = &process.user {
+        config["config"]["User"] = json!(user);
+    }
+    if let Some(workdir) = &process.workdir {
+        config["config"]["WorkingDir"] = json!(workdir);
+    }
     let manifest = json!({
         "schemaVersion": 2,
         "mediaType": MediaType::ImageManifest,

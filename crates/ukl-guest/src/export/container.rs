@@ -48,7 +48,7 @@ pub fn for_urunc(guest: &Standalone, bundle: &Bundle, bzimage: &Path, out: &Path
         entrypoint: vec!["/init".into()],
         annotations,
         ports: exposed_ports(&guest.plan),
-        env: Vec::new(),
+        ..Process::default()
     };
     write_layout(out, &tree, &process)
 }
@@ -70,9 +70,9 @@ pub fn with_qemu(plan: &Plan, bundle: &Bundle, out: &Path) -> Result<()> {
     }
     let process = Process {
         entrypoint,
-        annotations: BTreeMap::new(),
         ports: exposed_ports(plan),
         env: ["PATH=/usr/bin", "UKL_CACHE_DIR=/tmp/ukl"].map(String::from).to_vec(),
+        ..Process::default()
     };
     write_layout(out, &tree, &process)
 }
