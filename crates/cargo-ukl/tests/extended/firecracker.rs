@@ -41,17 +41,12 @@ fn serve_and_stop(flags: &str) -> String {
     boot.arg(format!("{} {ADDED_ARGUMENTS} {EMULATOR_ARGUMENTS}", source("boot_args")));
     let mut qemu = Running::start(&mut boot);
 
-    let mut log = String::new();
-    while !log.contains("listening") {
-        log += &qemu.expect_line("");
-        log.push('\n');
-    }
+    let log = report::console_until_it_listens(&mut qemu);
     report::assert_serves(port);
     let mut monitor = UnixStream::connect(folder.join("out/monitor")).unwrap();
     writeln!(monitor, "sendkey ctrl-alt-delete").unwrap();
     assert_has(&report::console_at_end(qemu), &["ended with status 7", "Restarting system"]);
 
-    assert!(!log.lines().any(ukl_guest::is_complaint), "{log}");
     assert_has(&log, &["ACPI: Interpreter enabled", "running in ring 0"]);
     log
 }

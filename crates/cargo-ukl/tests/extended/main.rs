@@ -15,3 +15,4 @@ mod reviewed;
 mod runtimes;
 #[path = "../support/mod.rs"]
 mod support;
+mod urunc;

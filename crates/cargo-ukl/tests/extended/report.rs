@@ -23,13 +23,33 @@ pub fn assert_serves(port: u16) {
     assert_eq!(answer, "served from ring 0\n");
 }
 
-/// Waits for a machine to stop by itself, with a healthy kernel. Returns the rest of its console.
+/// A machine's console, up to the moment that report.c takes clients.
+#[track_caller]
+pub fn console_until_it_listens(qemu: &mut Running) -> String {
+    let mut console = String::new();
+    while !console.contains("listening") {
+        console += &qemu.expect_line("");
+        console.push('\n');
+        assert_healthy(&console);
+    }
+    console
+}
+
+/// Waits for a machine to stop by itself, and returns the rest of its console.
 #[track_caller]
 pub fn console_at_end(mut qemu: Running) -> String {
     let ending = qemu.finish();
     assert_eq!(ending.status, Some(0), "{ending:?}");
-    let console = ending.stdout.replace('\r', "");
-    let is_trouble = |line: &str| ukl_guest::is_complaint(line) || line.contains("Kernel panic");
+    assert_healthy(&ending.stdout);
+    ending.stdout
+}
+
+#[track_caller]
+fn assert_healthy(console: &str) {
+    let is_trouble = |line: &str| {
+        ukl_guest::is_complaint(line)
+            || line.contains("Kernel panic")
+            || line.contains("ukl: error")
+    };
     assert!(!console.lines().any(is_trouble), "{console}");
-    console
 }

@@ -1,57 +1,20 @@
-//! OCI images of a guest.
+//! An OCI image that carries QEMU, for any runtime.
 
-use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use ukl_bundle::Bundle;
 use ukl_host::process::{command, output};
 use ukl_host::{files, this_program};
 use ukl_image::{Content, Node, Process, Tree, program_files, write_layout};
 use ukl_manifest::Publish;
 
-use super::Standalone;
 use crate::Plan;
 
-/// Paths in the images.
-const URUNC_KERNEL: &str = "/unikernel/kernel";
-const URUNC_INITRD: &str = "/unikernel/initrd";
+/// Paths in the image.
 const TOOL: &str = "/usr/bin/cargo-ukl";
 const BUNDLE: &str = "/bundle";
-
-/// Writes the layout `out`, for urunc. `bzimage` is the kernel of `bundle`, packed.
-pub fn for_urunc(guest: &Standalone, bundle: &Bundle, bzimage: &Path, out: &Path) -> Result<()> {
-    let settings = [
-        ("unikernelType", "linux"),
-        ("hypervisor", "qemu"),
-        ("binary", URUNC_KERNEL),
-        ("initrd", URUNC_INITRD),
-        ("cmdline", "/init"),
-        ("mountRootfs", "false"),
-    ];
-    let mut annotations = BTreeMap::new();
-    // Engines that drop annotations leave urunc to read them from a file, in this encoding.
-    let mut encoded = BTreeMap::new();
-    for (name, value) in settings {
-        let key = format!("com.urunc.unikernel.{name}");
-        encoded.insert(key.clone(), BASE64_STANDARD.encode(value));
-        annotations.insert(key, value.to_owned());
-    }
-
-    let mut tree = Tree::default();
-    tree.insert("/urunc.json".as_ref(), Node::file(serde_json::to_vec(&encoded)?, 0o644))?;
-    tree.insert(URUNC_KERNEL.as_ref(), Node::file(files::read(bzimage)?, 0o644))?;
-    tree.insert(URUNC_INITRD.as_ref(), Node::file(guest.initramfs(bundle)?, 0o644))?;
-    let process = Process {
-        entrypoint: vec!["/init".into()],
-        annotations,
-        ports: exposed_ports(&guest.plan),
-        ..Process::default()
-    };
-    write_layout(out, &tree, &process)
-}
 
 /// Writes the layout `out`, with `bundle`, this program and the host's QEMU. The container does
 /// `run`, which resolves the guest from the container's arguments, so only the ports are of `plan`.
@@ -101,7 +64,7 @@ fn add_qemu(tree: &mut Tree) -> Result<()> {
 }
 
 /// The guest's published ports, as an image's configuration lists them.
-fn exposed_ports(plan: &Plan) -> Vec<String> {
+pub fn exposed_ports(plan: &Plan) -> Vec<String> {
     let protocol = |port: &Publish| if port.udp { "udp" } else { "tcp" };
     plan.publish.iter().map(|port| format!("{}/{}", port.guest, protocol(port))).collect()
 }

@@ -4,6 +4,7 @@ mod container;
 mod efi;
 mod firmware;
 mod linux;
+mod urunc;
 
 use std::path::{Path, PathBuf, absolute};
 
@@ -12,9 +13,10 @@ use tempfile::TempDir;
 use ukl_bundle::Bundle;
 use ukl_host::files;
 
-pub use self::container::{for_urunc, with_qemu};
+pub use self::container::with_qemu;
 pub use self::efi::STUB as EFI_STUB;
 pub use self::firmware::for_firmware;
+pub use self::urunc::for_urunc;
 use crate::Plan;
 use crate::initramfs::{self, HostFiles};
 

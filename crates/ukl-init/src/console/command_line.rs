@@ -3,11 +3,14 @@
 //! The kernel gives init each `KEY=VALUE` that it does not know as a variable, and the words
 //! after `--` as arguments.
 
+use std::fs;
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
 use ukl_protocol::{Addressing, Boot, Bytes, Interface, Lease};
 
+use super::urunc;
+use crate::bytes::path;
 use crate::network::netmask::prefix_of;
 
 /// Adds init's own arguments and variables to `boot`.
@@ -27,6 +30,12 @@ pub fn apply(
                     boot.interfaces.push(Interface { mac: None, addressing, fallback: false });
                 }
             }
+            (urunc::PATH_VARIABLE, _) => {
+                let file = fs::read(path(&value)).with_context(|| format!("cannot read {text}"))?;
+                urunc::apply(boot, &file).with_context(|| format!("{text} is wrong"))?;
+            }
+            // urunc's word that the gateway is outside the subnet, which `ip=` shows anyway.
+            (b"URUNIT_DEFROUTE", _) => {}
             // The kernel's own defaults must not replace the application's.
             (b"HOME", "/") | (b"TERM", "linux") => {}
             _ => boot.env.push((key, value)),

@@ -3,9 +3,11 @@
 mod buttons;
 mod command_line;
 mod power;
+mod urunc;
 
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::fchown;
 use std::{env, io};
 
 use anyhow::Result;
@@ -30,7 +32,7 @@ fn run_application(mut boot: Boot) -> Result<Exit> {
     command_line::apply(&mut boot, args, variables)?;
     system::prepare(&boot)?;
 
-    let exit = supervise(&boot, console_streams()?);
+    let exit = supervise(&boot, console_streams(&boot)?);
 
     buttons::forget_application();
     children::end_all();
@@ -46,7 +48,11 @@ fn supervise(boot: &Boot, streams: ChildEnds) -> Result<Exit> {
 }
 
 /// The kernel opens the console, for reading and writing, as each of init's own streams.
-fn console_streams() -> io::Result<ChildEnds> {
+fn console_streams(boot: &Boot) -> io::Result<ChildEnds> {
+    // Only the console's owner can open it again, as /dev/stdout.
+    if let Some((user, _)) = boot.user {
+        fchown(io::stderr(), Some(user), None)?;
+    }
     let console = || io::stderr().as_fd().try_clone_to_owned();
     Ok(ChildEnds { stdin: console()?, stdout: console()?, stderr: console()? })
 }
