@@ -1,12 +1,14 @@
 //! `export`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
+use ukl_bundle::Bundle;
 use ukl_guest::export::{self, Destination, Standalone};
 use ukl_guest::{Access, Flags, Mapping};
-use ukl_host::{Cache, tools};
+use ukl_host::Cache;
+use ukl_host::tools::{self, Tool};
 use ukl_manifest::KernelProfile;
 
 use crate::flags::values::mapping;
@@ -39,11 +41,16 @@ pub struct Export {
 enum Format {
     /// A bzImage with its initramfs, one EFI file, and a Firecracker configuration
     Boot,
+    /// A raw disk image with a GPT, for a BIOS or UEFI
+    Disk,
     /// An OCI image for the urunc runtime
     Urunc,
     /// An OCI image that carries QEMU, for any runtime
     Container,
 }
+
+/// Writes a guest, given its bundle and its bzImage, to a folder.
+type Writer = fn(&Standalone, &Bundle, &Path, &Path) -> Result<()>;
 
 impl Export {
     pub fn run(self, global: &Global, ui: &Ui) -> Result<()> {
@@ -52,28 +59,29 @@ impl Export {
         let mut target = Target::find(&self.app, &cache)?;
         let flags = Flags { disks: self.disk, ..self.process.into_flags() };
 
-        if self.format == Format::Container {
-            ensure!(
-                flags == Flags::default(),
-                "this image takes the flags of `run` as its arguments, so give them to the container"
-            );
-            let plan = target.adopt_plan(flags)?;
-            global.require(ui, &[&tools::for_building(), tools::RUN].concat())?;
-            let bundle = target.build(global, ui, &cache)?;
-            return destination.fill(|out| export::with_qemu(&plan, &bundle, out));
-        }
+        let (write, tools): (Writer, &[Tool]) = match self.format {
+            Format::Boot => (export::for_firmware, &[export::EFI_STUB]),
+            Format::Disk => (export::for_disk, export::DISK_TOOLS),
+            Format::Urunc => (export::for_urunc, &[]),
+            Format::Container => {
+                ensure!(
+                    flags == Flags::default(),
+                    "this image takes the flags of `run` as its arguments, so give them to the container"
+                );
+                let plan = target.adopt_plan(flags)?;
+                global.require(ui, &[&tools::for_building(), tools::RUN].concat())?;
+                let bundle = target.build(global, ui, &cache)?;
+                return destination.fill(|out| export::with_qemu(&plan, &bundle, out));
+            }
+        };
 
         let guest =
             Standalone::new(target.adopt_plan(Flags { access: Access::Exported, ..flags })?)?;
-        let mut needed = target.tools();
-        if self.format == Format::Boot {
-            needed.push(export::EFI_STUB);
-        }
-        global.require(ui, &needed)?;
+        global.require(ui, &[&target.tools(), tools].concat())?;
 
         let mode = target.mode;
         let app = target.app()?;
-        // A specialised kernel is taken to be for a microVM, but urunc's QEMU is a whole PC.
+        // A specialised kernel is taken to be for a microVM, unless the format is for a whole PC.
         let kernel = &mut app.manifest.kernel;
         if kernel.specialize && self.format == Format::Boot {
             kernel.profiles.insert(KernelProfile::Firecracker);
@@ -87,8 +95,6 @@ impl Export {
         report::lost_fast_paths(ui, &bundle)?;
         let bzimage = builder.bzimage(&bundle, &contents)?;
 
-        let write =
-            if self.format == Format::Urunc { export::for_urunc } else { export::for_firmware };
         destination.fill(|out| write(&guest, &bundle, &bzimage, out))
     }
 }

@@ -1,6 +1,7 @@
 //! A guest, written out for other machines and for container runtimes.
 
 mod container;
+mod disk;
 mod efi;
 mod firmware;
 mod linux;
@@ -14,6 +15,7 @@ use ukl_bundle::Bundle;
 use ukl_host::files;
 
 pub use self::container::with_qemu;
+pub use self::disk::{TOOLS as DISK_TOOLS, for_disk};
 pub use self::efi::STUB as EFI_STUB;
 pub use self::firmware::for_firmware;
 pub use self::urunc::for_urunc;
