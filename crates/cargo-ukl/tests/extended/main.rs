@@ -1,5 +1,6 @@
 //! Guest tests that need more kernels, more packages or more time than CI has.
 
+mod containers;
 mod dhcp;
 mod durability;
 mod exported;
