@@ -6,6 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 use cargo_ukl::{Global, Ui};
 use clap::Args;
+use ukl_guest::export::DISK_TOOLS;
 use ukl_host::Cache;
 use ukl_host::tools::{self, Tool, tool};
 use ukl_manifest::{Mode, Origin};
@@ -33,8 +34,9 @@ const TOOLS: &[Tool] = &[
 const EXTENDED_TOOLS: &[Tool] = &[
     tool("/usr/lib/jvm/java-17-openjdk-amd64/bin/javac", "openjdk-17-jdk-headless"),
     tool("/usr/share/ovmf/OVMF.fd", "ovmf"),
-    tool("/usr/lib/systemd/boot/efi/linuxx64.efi.stub", "systemd-boot-efi"),
+    tool("/usr/lib/python3.11/ensurepip", "python3-venv"),
     tool("bpftrace", "bpftrace"),
+    tool("containerd", "containerd"),
     tool("dnsmasq", "dnsmasq-base"),
     tool("go", "golang-go"),
     tool("runc", "runc"),
@@ -52,7 +54,7 @@ pub struct Test {
 
 impl Test {
     pub fn run(self, global: &Global, ui: &Ui) -> Result<()> {
-        let extra = if self.extended { EXTENDED_TOOLS } else { &[] };
+        let extra = if self.extended { &[EXTENDED_TOOLS, DISK_TOOLS].concat()[..] } else { &[] };
         let needed =
             [&Conformance::tools(), tools::VOLUME, TOOLS, &crate::codegen::needed(), extra];
         global.require(ui, &needed.concat())?;
