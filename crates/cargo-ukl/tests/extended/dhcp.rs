@@ -21,7 +21,8 @@ describe >first
 curl -s -m 100 telnet://192.168.77.50:7000
 
 cp second-options options; kill -HUP $server
-until describe >second; grep -q 198.51.100 second; do sleep 1; done
+# The routes change last. Once the guest is past its deadline, `describe` fails the script.
+while ! grep -qs 198.51.100 second; do sleep 1; describe >second; done
 cargo ukl exec g cat /proc/net/packet >packet-sockets
 "#;
 

@@ -90,7 +90,7 @@ fn the_urunc_image_boots_with_urunc_s_command_line_on_either_console() {
     for (console, device) in [("ttyS0", "-serial stdio"), ("hvc0", virtio)] {
         let line = format!(
             "panic=-1 console={console} root=/dev/ram0 rw ip=10.0.2.15::10.0.2.2:255.255.255.0:urunc:eth0:off \
-             PATH=/bin rdinit=/init -- --save '60 1'"
+             PATH=/bin rdinit=/urunit -- --save '60 1'"
         );
         serve(
             folder.path(),

@@ -16,6 +16,7 @@ version = 1
 sources = ["report.c"]
 [run]
 workdir = "/data"
+user = [33, 34]
 env = { KEPT = "the image's", REPLACED = "the image's", PATH = "/own" }
 "#;
 
@@ -40,6 +41,7 @@ fn urunc_s_files_give_a_pod_its_variables_user_folder_and_name_servers() {
     let image: Value = serde_json::from_str(&shell(folder.path(), export).succeeds()).unwrap();
     assert_eq!(image["config"]["Entrypoint"], json!(["/urunit"]));
     assert_eq!(image["config"]["WorkingDir"], "/data");
+    assert_eq!(image["config"]["User"], "33:34");
     assert_eq!(image["config"]["Env"], json!(["PATH=/own"]));
 
     // Linux panics at more than 32 on its command line.
