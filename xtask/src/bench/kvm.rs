@@ -8,15 +8,19 @@ use ukl_guest::Handle;
 use ukl_host::files;
 use ukl_vm::Exits;
 
+use super::threads::ThreadTimes;
+
 pub struct KvmCost {
     pub exits: Exits,
     /// The time for which the host's CPUs were not idle, summed.
     pub busy: Duration,
+    pub threads: ThreadTimes,
 }
 
 /// Runs `work`, and returns its cost with its result. The host should have nothing else to do.
 pub fn measure<T>(boot: &Handle, work: impl FnOnce() -> Result<T>) -> Result<(KvmCost, T)> {
     let exits_before = boot.exits()?;
+    let threads_before = ThreadTimes::read();
     let idle_before = idle_times()?;
     let began = Instant::now();
     let result = work()?;
@@ -24,7 +28,8 @@ pub fn measure<T>(boot: &Handle, work: impl FnOnce() -> Result<T>) -> Result<(Kv
 
     let idle = idle_times()?.into_iter().zip(idle_before).map(|(after, before)| after - before);
     let busy = idle.map(|idle| elapsed.saturating_sub(idle)).sum();
-    Ok((KvmCost { exits: boot.exits()?.since(exits_before), busy }, result))
+    let threads = ThreadTimes::read().since(&threads_before);
+    Ok((KvmCost { exits: boot.exits()?.since(exits_before), busy, threads }, result))
 }
 
 /// How long each CPU has been idle. Unlike the other times in that file, these are not sampled.

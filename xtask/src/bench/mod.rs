@@ -11,6 +11,7 @@ mod ring;
 mod run;
 mod servers;
 mod starts;
+mod threads;
 
 use std::path::PathBuf;
 

@@ -23,7 +23,7 @@ pub const TOOLS: &[Tool] = &[tool("ip", "iproute2"), tool("unshare", "util-linux
 pub const GUEST_V4: Ipv4Addr = Ipv4Addr::new(192, 168, 77, 2);
 pub const GUEST_V6: Ipv6Addr = Ipv6Addr::new(0xfd00, 0x77, 0, 0, 0, 0, 0, 2);
 
-const TAP: &str = "tap0";
+pub const TAP: &str = "tap0";
 
 /// The tap device's name in the guest, where the user-mode network comes first.
 pub const GUEST_INTERFACE: &str = "eth1";

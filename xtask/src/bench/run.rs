@@ -125,7 +125,7 @@ impl Run<'_> {
     }
 
     /// Adds the `cost` of a number of `operations` to `report`, and saves its table of functions
-    /// over that of the boot before.
+    /// or of threads over that of the boot before.
     pub fn record_cost(
         &self,
         row: &str,
@@ -143,11 +143,12 @@ impl Run<'_> {
                 add(Measure::Cost, time.as_nanos() as f64);
                 return Ok(());
             }
-            Cost::UnderKvm(time, KvmCost { exits, busy }) => {
+            Cost::UnderKvm(time, KvmCost { exits, busy, threads }) => {
                 add(Measure::Cost, time.as_nanos() as f64);
                 add(Measure::Host, busy.as_nanos() as f64);
                 report.add_exits(row, variant, *exits, operations);
-                return Ok(());
+                let path = self.file(&format!("threads {row} {variant}"), "txt");
+                return files::write(&path, threads.table(operations));
             }
         };
         add(Measure::Counted, counts.instructions());

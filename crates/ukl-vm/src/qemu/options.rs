@@ -78,6 +78,8 @@ impl Options {
     fn add_board(&mut self, machine: &Machine) {
         self.command.args(["-nodefaults", "-no-user-config", "-no-reboot"]);
         self.add("-display", "none");
+        // The host's tools can then tell the CPUs' threads from the rest.
+        self.add("-name", "ukl,debug-threads=on");
         let acpi = if machine.acpi { "on" } else { "off" };
         match self.board {
             Board::Microvm => self.add("-machine", &format!("microvm,acpi={acpi},rtc=on")),

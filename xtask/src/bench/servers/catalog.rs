@@ -7,6 +7,7 @@ use ukl_build::{App, Builder};
 use ukl_host::process::{command, output};
 use ukl_host::tools::{Tool, tool};
 
+use super::passt;
 use super::protocol::Protocol;
 use super::shape::Shape;
 use crate::{app, app_at, checkout};
@@ -41,7 +42,7 @@ pub const DEBIAN_REDIS: Server = Server {
         program: "usr/bin/redis-server",
     },
     // It needs the same libraries as its tools.
-    tools: &[tool("redis-cli", "redis-tools")],
+    tools: &[tool("redis-cli", "redis-tools"), passt::TOOL],
     args: &["--protected-mode", "no", "--save", ""],
     rival: None,
     port: 6379,
@@ -56,6 +57,7 @@ pub const DEBIAN_REDIS: Server = Server {
         Shape::Page,
         Shape::Large,
         Shape::Published,
+        Shape::Passt,
         Shape::TwoCpus,
     ],
 };

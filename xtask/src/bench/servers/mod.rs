@@ -2,6 +2,7 @@
 
 pub mod catalog;
 mod client;
+mod passt;
 mod protocol;
 mod row;
 mod shape;
@@ -17,6 +18,7 @@ use ukl_build::kernel::DebianKernel;
 use ukl_bundle::Bundle;
 use ukl_guest::Profile;
 use ukl_host::files;
+use ukl_host::process::Group;
 use ukl_manifest::{Publish, Size};
 
 pub use self::catalog::Server;
@@ -87,7 +89,7 @@ impl Contest {
     /// Measures each of `shapes` that the server has, or all if that is empty.
     pub fn measure(&self, run: &Run, shapes: &[Shape], report: &mut Report) -> Result<()> {
         let rows = Row::all(self.server, shapes, &run.settings.connections);
-        for one_machine in rows.chunk_by(|one, other| one.shape.cpus() == other.shape.cpus()) {
+        for one_machine in rows.chunk_by(|one, other| one.shape.shares_machine_with(other.shape)) {
             let mut rows = one_machine.to_vec();
             for variant in run.interleaved(&self.variants) {
                 self.measure_boot(run, variant, &mut rows, report)?;
@@ -110,7 +112,7 @@ impl Contest {
         rows: &mut [Row],
         report: &mut Report,
     ) -> Result<()> {
-        let mut trial = self.trial(run, variant, rows[0].shape)?;
+        let (mut trial, _passt) = self.trial(run, variant, rows[0].shape)?;
         let gauge = Gauge::fit(&mut trial)?;
         let samples: Vec<_> = trial.serve_by_handle(self.server.port, |boot| {
             rows.iter_mut().map(|row| row.measure(&gauge, boot)).collect()
@@ -123,7 +125,7 @@ impl Contest {
 
     /// Samples the server under the load of `row`, in a boot that is not measured.
     fn draw_flame_graph(&self, run: &Run, variant: &Variant, row: &Row) -> Result<()> {
-        let trial = self.trial(run, variant, row.shape)?;
+        let (trial, _passt) = self.trial(run, variant, row.shape)?;
         let profiler = trial.serve_by_handle(self.server.port, |boot| {
             let mut client = row.warm_up()?;
             let mut agent = boot.agent()?;
@@ -138,7 +140,13 @@ impl Contest {
         Ok(())
     }
 
-    fn trial<'a>(&self, run: &'a Run, variant: &'a Variant, shape: Shape) -> Result<Trial<'a>> {
+    /// The guest, and passt if the shape needs it.
+    fn trial<'a>(
+        &self,
+        run: &'a Run,
+        variant: &'a Variant,
+        shape: Shape,
+    ) -> Result<(Trial<'a>, Option<Group>)> {
         let args = [self.server.args, variant.extra_arg.as_slice()].concat();
         let mut trial = run.trial(&variant.bundle, &args);
         trial.flags.cpus = NonZeroU8::new(shape.cpus());
@@ -157,7 +165,9 @@ impl Contest {
         if let Some(site) = &self.site {
             trial.add_file(site.path().into(), "/srv")?;
         }
-        Ok(trial)
+        let passt =
+            (shape == Shape::Passt).then(|| passt::attach(&mut trial, guest)).transpose()?;
+        Ok((trial, passt))
     }
 }
 

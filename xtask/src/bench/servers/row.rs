@@ -1,6 +1,6 @@
 //! One row of the results: a server, under one shape of request.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,7 @@ use ukl_guest::Handle;
 
 use super::catalog::Server;
 use super::client::Client;
+use super::passt;
 use super::shape::Shape;
 use crate::bench::network::{GUEST_V4, GUEST_V6};
 use crate::bench::run::{Cost, Gauge};
@@ -113,12 +114,13 @@ impl Row {
     /// Gives the server its data, and returns a client whose connections have all been used.
     pub fn warm_up(&self) -> Result<Client> {
         let script = self.server.protocol.script(self.shape);
-        let ip: IpAddr = match self.shape {
-            Shape::Ipv6 => GUEST_V6.into(),
-            Shape::Published => Ipv4Addr::LOCALHOST.into(),
-            _ => GUEST_V4.into(),
+        let port = self.server.port;
+        let address: SocketAddr = match self.shape {
+            Shape::Ipv6 => (GUEST_V6, port).into(),
+            Shape::Published => (Ipv4Addr::LOCALHOST, port).into(),
+            Shape::Passt => (Ipv4Addr::LOCALHOST, passt::HOST_PORT).into(),
+            _ => (GUEST_V4, port).into(),
         };
-        let address = SocketAddr::new(ip, self.server.port);
         Client::new(address, STORING_CONNECTIONS)?.run(
             &script.stores,
             script.stores.len(),

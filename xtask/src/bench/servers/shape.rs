@@ -27,6 +27,8 @@ pub enum Shape {
     Ipv6,
     /// Through --publish, and not the tap device
     Published,
+    /// Through passt, which is the rival of --publish
+    Passt,
     /// Two guest CPUs
     TwoCpus,
 }
@@ -43,6 +45,7 @@ impl Shape {
             Self::Connect => "a connection for each request",
             Self::Ipv6 => "get over IPv6",
             Self::Published => "get through --publish",
+            Self::Passt => "get through passt",
             Self::TwoCpus => "get on two CPUs",
         }
     }
@@ -61,6 +64,11 @@ impl Shape {
 
     pub fn cpus(self) -> u8 {
         if self == Self::TwoCpus { 2 } else { 1 }
+    }
+
+    /// Whether the two can be measured in one boot.
+    pub fn shares_machine_with(self, other: Self) -> bool {
+        self.cpus() == other.cpus() && (self == Self::Passt) == (other == Self::Passt)
     }
 
     /// The exchanges that are measured: fewer of those that cost more.
