@@ -79,14 +79,14 @@ pub fn kept_parts(contents: &Contents) -> Result<Option<KeptParts>> {
         return Ok(None);
     }
     let calls = Calls::of(contents)?;
-    // Firecracker's drivers need none of the parts.
     let mut profiles = contents.kernel.profiles.clone();
-    profiles.remove(&KernelProfile::Firecracker);
+    let is_for_firecracker = profiles.remove(&KernelProfile::Firecracker);
     let demands = Demands {
         calls: calls.known(),
         unknown_sites: calls.sites().filter(|site| site.unknown).count(),
         features: contents.features.clone(),
         has_profile: contents.kernel.debug || !profiles.is_empty(),
+        is_for_firecracker,
     };
     Ok(Some(demands.kept_parts()))
 }
@@ -127,6 +127,8 @@ struct Demands {
     features: BTreeSet<Feature>,
     /// Whether the kernel has a profile that may need any part, or is the debug kernel.
     has_profile: bool,
+    /// Whether it has Firecracker's profile, which needs only PCI.
+    is_for_firecracker: bool,
 }
 
 impl Demands {
@@ -143,6 +145,9 @@ impl Demands {
         }
         if self.has_profile {
             return Some("a kernel profile may need it".into());
+        }
+        if self.is_for_firecracker && part.id == KernelPart::Pci {
+            return Some("Firecracker needs it".into());
         }
 
         // The other reasons are calls that the analysis cannot see.
@@ -188,6 +193,12 @@ mod tests {
                 assert!(base.contains(&format!("CONFIG_{option}=y")), "{}: {option}", part.id);
             }
         }
+    }
+
+    #[test]
+    fn firecracker_keeps_only_pci() {
+        let kept = Demands { is_for_firecracker: true, ..Demands::default() }.kept_parts();
+        assert_eq!(Vec::from_iter(kept.into_keys()), [KernelPart::Pci]);
     }
 
     #[test]
