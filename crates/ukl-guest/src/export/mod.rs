@@ -51,7 +51,7 @@ pub struct Destination {
 impl Destination {
     /// Checks that `path` is free, or an empty folder, and can be written.
     pub fn new(path: &Path) -> Result<Self> {
-        let path = absolute(path)?;
+        let path = path.canonicalize().or_else(|_| absolute(path))?;
         let is_empty_folder = path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
         ensure!(is_empty_folder || !path.exists(), "{} exists already", path.display());
         let staging = TempDir::with_prefix_in(".ukl-", path.parent().unwrap_or(&path))
@@ -63,6 +63,43 @@ impl Destination {
     pub fn fill(self, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let draft = self.staging.path().join("new");
         write(&draft)?;
-        files::rename(&draft, &self.path)
+        files::rename(&draft, &self.path).with_context(|| {
+            // It may be all that is left of a guest.
+            format!("the result stays in {}", self.staging.keep().join("new").display())
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    fn write(draft: &Path) -> Result<()> {
+        files::write(&draft.join("file"), "whole")
+    }
+
+    #[test]
+    fn a_link_to_an_empty_folder_is_filled() {
+        let folder = tempfile::tempdir().unwrap();
+        let (target, link) = (folder.path().join("target"), folder.path().join("link"));
+        fs::create_dir(&target).unwrap();
+        symlink(&target, &link).unwrap();
+        Destination::new(&link).unwrap().fill(write).unwrap();
+        assert_eq!(fs::read_to_string(target.join("file")).unwrap(), "whole");
+    }
+
+    #[test]
+    fn a_result_that_cannot_be_moved_into_place_is_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        let out = folder.path().join("out");
+        let destination = Destination::new(&out).unwrap();
+        fs::write(&out, "taken meanwhile").unwrap();
+
+        let error = destination.fill(write).unwrap_err().to_string();
+        let kept = Path::new(error.strip_prefix("the result stays in ").unwrap());
+        assert_eq!(fs::read_to_string(kept.join("file")).unwrap(), "whole");
     }
 }
