@@ -5,11 +5,21 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::report;
+use crate::support::guests::Guests;
 use crate::support::*;
 
 /// A validator from PyPI, which has the schemas of Kubernetes's API, and the version to hold to.
 const VALIDATOR: &str = "kubernetes-validate==1.37.0";
 const KUBERNETES: &str = "1.34";
+
+const MANIFEST: &str = r#"
+version = 1
+name = "report"
+[build]
+sources = ["report.c"]
+[run]
+publish = ["8000:7000"]
+"#;
 
 const CONTAINERD_CONFIG: &str = r#"
 version = 2
@@ -39,7 +49,8 @@ fn the_self_contained_image_serves_under_containerd_and_stops_on_sigterm() {
     assert!(rustix::process::geteuid().is_root(), "containerd needs root");
     let folder = report::folder();
     folder.write("containerd.toml", CONTAINERD_CONFIG);
-    ukl("export report.c --format container --out out").current_dir(folder.path()).succeeds();
+    folder.write("ukl.toml", MANIFEST);
+    ukl("export . --format container --out out").current_dir(folder.path()).succeeds();
 
     // ctr replaces an image's entrypoint with the arguments, where Kubernetes adds them to it.
     let image = shell(folder.path(), "skopeo inspect --config oci:out:latest").succeeds();
@@ -50,8 +61,21 @@ fn the_self_contained_image_serves_under_containerd_and_stops_on_sigterm() {
         unshare --mount --net --pid --mount-proc --kill-child sh -ec "$0" sh "$@""#;
     let mut script = shell(folder.path(), isolated);
     script.arg(UNDER_CONTAINERD).args(entrypoint.iter().map(|word| word.as_str().unwrap()));
-    script.args(["--timeout=200", "--publish=0.0.0.0:7000:7000", "--", "two words", "serve"]);
+    script.args(["--timeout=200", "--", "two words", "serve"]);
     assert_has(&script.succeeds(), &["served from ring 0\nstatus 7\n", "argument [two words]"]);
+}
+
+#[test]
+fn the_image_of_a_snapshot_has_its_bundle_and_not_its_memory() {
+    let guests = Guests::new();
+    guests.start(6379, "redis");
+    guests.ukl("snapshot g --out saved --stop").succeeds();
+    guests.ukl("export saved --format container --out out").succeeds();
+
+    let list = "for blob in out/blobs/sha256/*; do tar -tf $blob 2>/dev/null; done | grep bundle/";
+    let names = shell(guests.folder.path(), list).succeeds();
+    assert_has(&names, &["bundle/vmlinux"]);
+    assert!(!names.contains("bundle/machine") && !names.contains("snapshot.json"), "{names}");
 }
 
 /// Installs the validator, once, and returns its folder.

@@ -22,7 +22,12 @@ pub fn with_qemu(plan: &Plan, bundle: &Bundle, out: &Path) -> Result<()> {
     let mut tree = Tree::default();
     add_this_program(&mut tree)?;
     add_qemu(&mut tree)?;
-    tree.add(bundle.dir(), BUNDLE.as_ref())?;
+    // The folder may be a snapshot's, whose memory must not reach a registry.
+    let staging = tempfile::tempdir()?;
+    let copy = staging.path().join("bundle");
+    files::create_dir(&copy)?;
+    bundle.copy_files(&copy)?;
+    tree.add(&copy, BUNDLE.as_ref())?;
     tree.insert("/tmp".as_ref(), Node::new(Content::Folder, 0o1777))?;
 
     let mut entrypoint = [TOOL, "run", BUNDLE].map(String::from).to_vec();
