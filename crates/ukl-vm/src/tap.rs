@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io;
 use std::num::NonZeroU8;
 use std::os::fd::AsRawFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use anyhow::{Context, Result, ensure};
 use ukl_host::Key;
@@ -15,16 +17,22 @@ use crate::Device;
 pub struct Tap {
     queues: Vec<File>,
     mac: String,
+    /// Linux would let a second guest add queues to the device, and would share the traffic out.
+    _claim: UnixDatagram,
 }
 
 impl Tap {
     /// Attaches to the tap device `name`, which must exist. If it was made with `multi_queue`, it
     /// gets that many `queues`, and otherwise one.
     pub fn open(name: &str, queues: NonZeroU8) -> Result<Self> {
+        // Such a name belongs to the network namespace, as the device's does.
+        let claim = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!(
+            "ukl tap {name:.16}"
+        ))?);
+        let claim = claim.with_context(|| format!("another guest has the tap device `{name}`"))?;
         // Attaching would make a missing one, which nothing would be connected to.
-        let probe = std::os::unix::net::UnixDatagram::unbound()?;
         ensure!(
-            rustix::net::netdevice::name_to_index(probe, name).is_ok(),
+            rustix::net::netdevice::name_to_index(&claim, name).is_ok(),
             "this host has no network device `{name}`; make one with `ip tuntap add NAME mode tap user USER`"
         );
 
@@ -36,13 +44,18 @@ impl Tap {
             attach(&first, name, 0).with_context(unusable)?;
         }
 
-        let mut tap = Self { queues: vec![first], mac: lasting_mac(name) };
+        let mut tap = Self { queues: vec![first], mac: lasting_mac(name), _claim: claim };
         while has_queues && tap.queues.len() < queues.get().into() {
             let another = open_tun()?;
             attach(&another, name, libc::IFF_MULTI_QUEUE).with_context(unusable)?;
             tap.queues.push(another);
         }
         Ok(tap)
+    }
+
+    /// The queues that it has.
+    pub fn queue_count(&self) -> usize {
+        self.queues.len()
     }
 
     /// Gives up all queues but the first. The host would send to those that nobody reads.

@@ -6,6 +6,7 @@ trap 'echo "line $LINENO has failed"; tail out errors' ERR
 tool=$1
 PATH=$PATH:/usr/sbin
 ROUNDS=300
+STREAMED_LINES=2000
 
 run() { "$tool" run guest --timeout 600 "$@"; }
 has() { grep -Eq -- "$1" "$2" || { echo "no '$1' in $2:"; cat "$2"; exit 1; }; }
@@ -51,7 +52,9 @@ two_queues_carry_flows_in_order_by_the_fast_paths() {
     ip link set tap0 up
     run --accel kvm --cpus 2 --tap tap0 --ip 192.168.77.2/24 -- echo >out & guest=$!
     until grep -qs listening out; do kill -0 $guest; sleep 0.5; done
-    if [ -w /dev/vhost-net ]; then
+    run --tap tap0 -- echo 2>errors && exit 1
+    has 'another guest has the tap device' errors
+    if [ -w /dev/vhost-net ] || [ -v UKL_IN_LAB ]; then
         [ "$(cat /proc/[0-9]*/task/*/comm 2>/dev/null | grep -c '^vhost-')" -ge 2 ]
     fi
 
@@ -59,6 +62,7 @@ two_queues_carry_flows_in_order_by_the_fast_paths() {
     exchange
     exec 3>&-
     wait $first
+    cmp - <(seq $STREAMED_LINES) </dev/tcp/192.168.77.2/7000
     wait $guest
 
     # Each flow has one CPU, and so one queue. Neither alone could account for these counts.

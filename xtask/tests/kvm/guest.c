@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,6 +11,7 @@
 #include <unistd.h>
 
 #define CPUS 2
+#define STREAMED_LINES 2000
 
 static int listener;
 
@@ -22,15 +24,36 @@ static void print_file(const char *path)
 		assert(write(STDOUT_FILENO, block, got) == got);
 }
 
+static void move_to(long cpu)
+{
+	cpu_set_t cpus = { 0 };
+
+	CPU_SET(cpu, &cpus);
+	assert(!sched_setaffinity(0, sizeof(cpus), &cpus));
+}
+
+/* Sends many segments at once from each CPU in turn, which would overtake in another queue. */
+static void stream_from_each_cpu(void)
+{
+	struct linger until_acknowledged = { .l_onoff = 1, .l_linger = 120 };
+	int client = accept(listener, NULL, NULL);
+
+	assert(!setsockopt(client, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)));
+	for (int line = 1; line <= STREAMED_LINES; line++) {
+		move_to(line / 5 % CPUS);
+		assert(dprintf(client, "%d\n", line) > 0);
+	}
+	assert(!setsockopt(client, SOL_SOCKET, SO_LINGER, &until_acknowledged, sizeof(struct linger)));
+	close(client);
+}
+
 /* Echoes one connection on the CPU whose number is `argument`. */
 static void *echo(void *argument)
 {
-	cpu_set_t cpus = { 0 };
 	char block[256];
 	int client;
 
-	CPU_SET((long)argument, &cpus);
-	assert(!sched_setaffinity(0, sizeof(cpus), &cpus));
+	move_to((long)argument);
 	client = accept(listener, NULL, NULL);
 	for (ssize_t got; (got = read(client, block, sizeof(block))) > 0;)
 		assert(write(client, block, got) == got);
@@ -50,6 +73,7 @@ static void echo_on_each_cpu(void)
 	for (int cpu = 0; cpu < CPUS; cpu++)
 		pthread_join(threads[cpu], NULL);
 	print_file("/proc/ukl");
+	stream_from_each_cpu();
 	print_file("/proc/interrupts");
 	print_file("/proc/net/netstat");
 }
