@@ -3,6 +3,7 @@
 //! A network is a folder, and has no process of its own. Each member's `run` passes its guest's
 //! frames straight to the others'.
 
+mod outlet;
 mod roster;
 mod switch;
 

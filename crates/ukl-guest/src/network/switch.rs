@@ -2,17 +2,18 @@
 //!
 //! Each datagram is an Ethernet frame. An empty one says that a guest has joined.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::io::{self, BufReader, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
-use std::time::Duration;
 
 use anyhow::Result;
 use byteorder::{NetworkEndian, ReadBytesExt};
 use ukl_host::files;
 
+use super::outlet::Outlet;
 use super::roster::Roster;
 
 /// A member's hardware address is this, and then its seat.
@@ -20,9 +21,6 @@ const MAC_PREFIX: [u8; 5] = [0x06, 0, 10, 0, 3];
 
 /// More than virtio-net's largest frame.
 const MAX_FRAME: usize = 68 << 10;
-
-/// A frame for a member that takes none for this long is dropped.
-const PATIENCE: Duration = Duration::from_millis(100);
 
 type Listener = Box<dyn Fn() + Send>;
 
@@ -49,13 +47,15 @@ impl Switch {
         let path = roster.socket_path(seat);
         files::remove(&path)?;
         let socket = UnixDatagram::bind(path)?;
-        socket.set_write_timeout(Some(PATIENCE))?;
+        socket.set_write_timeout(Some(Outlet::PATIENCE))?;
         let (cable, on_arrival) = Default::default();
         let port = Arc::new(Port { roster, seat, socket, cable, on_arrival });
 
         let receiver = Arc::clone(&port);
         thread::spawn(move || receiver.receive());
-        port.send_to_all(&[]);
+        for other in port.other_seats() {
+            let _ = port.socket.send_to(&[], port.roster.socket_path(other));
+        }
         Ok(Self(port))
     }
 
@@ -84,13 +84,21 @@ impl Port {
     /// Passes on the machine's frames, until it stops.
     fn transmit(&self, mut cable: impl Read) -> io::Result<()> {
         let mut buffer = vec![0; MAX_FRAME];
+        let mut outlets = BTreeMap::new();
         loop {
             let length = cable.read_u32::<NetworkEndian>()? as usize;
             let frame = buffer.get_mut(..length).ok_or(io::ErrorKind::InvalidData)?;
             cable.read_exact(frame)?;
-            match frame.strip_prefix(&MAC_PREFIX) {
-                Some([seat, ..]) => self.send_to(*seat, frame),
-                _ => self.send_to_all(frame),
+            let seats = match frame.strip_prefix(&MAC_PREFIX) {
+                Some(&[seat, ..]) => vec![seat],
+                _ => self.other_seats(),
+            };
+            for seat in seats {
+                let outlet = match outlets.entry(seat) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => new.insert(Outlet::new(self.roster.socket_path(seat))?),
+                };
+                outlet.send(frame)?;
             }
         }
     }
@@ -114,15 +122,8 @@ impl Port {
         }
     }
 
-    fn send_to_all(&self, frame: &[u8]) {
-        for seat in self.roster.names().into_keys().filter(|&seat| seat != self.seat) {
-            self.send_to(seat, frame);
-        }
-    }
-
-    /// A frame for a guest that has stopped is lost.
-    fn send_to(&self, seat: u8, frame: &[u8]) {
-        let _ = self.socket.send_to(frame, self.roster.socket_path(seat));
+    fn other_seats(&self) -> Vec<u8> {
+        self.roster.names().into_keys().filter(|&seat| seat != self.seat).collect()
     }
 }
 
