@@ -166,7 +166,8 @@ fn a_boot_that_never_reaches_our_init_still_has_its_log() {
     for (script, status, sign) in [("exit 1", 125, "kill init"), ("read line", 124, "NMI")] {
         folder.write("bundle/root/init", format!("#!/bin/sh\n{script}\n"));
         let mut command = ukl("run --timeout 15 --program /bin/sh --kernel-log");
-        command.arg(folder.join("log")).arg(folder.join("bundle")).exits(status);
+        let output = command.arg(folder.join("log")).arg(folder.join("bundle")).exits(status);
+        assert!(!text(&output.stderr).contains("NMI"), "{output:?}");
         let log = fs::read_to_string(folder.join("log")).unwrap();
         assert_has(&log, &["Linux version 6.12", "Run /init", sign]);
     }

@@ -48,12 +48,20 @@ struct Record {
     file: BoundedLog,
     findings: Findings,
     complaints: Sender<String>,
+    /// Whether the host side has sent an NMI, which the kernel will take for a fault.
+    expects_nmi: bool,
 }
 
 impl Recorder {
     /// Each complaint that it keeps is also sent to `complaints`, as it comes.
     pub fn new(file: BoundedLog, complaints: Sender<String>) -> Self {
-        Self(Arc::new(Mutex::new(Record { file, findings: Findings::default(), complaints })))
+        let record = Record { file, findings: Findings::default(), complaints, expects_nmi: false };
+        Self(Arc::new(Mutex::new(record)))
+    }
+
+    /// From now on, what the kernel says of an NMI is kept, but is no sign of trouble.
+    pub fn expect_nmi(&self) {
+        self.record().expects_nmi = true;
     }
 
     /// Adds each line of `source`, until that ends.
@@ -77,6 +85,9 @@ impl Record {
         // A full disk must not stall the guest.
         let _ = self.file.write_all(format!("{}\n", line.trim_end()).as_bytes());
 
+        if self.expects_nmi && line.contains("NMI") {
+            return;
+        }
         let findings = &mut self.findings;
         let text = without_time(line).trim();
         if let Some(reason) = text.strip_prefix("Kernel panic - not syncing: ") {

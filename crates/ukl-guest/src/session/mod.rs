@@ -162,16 +162,15 @@ impl Session {
     ) -> Result<Outcome> {
         let served = self.serve(on_interrupt, tell);
         let exits = self.settings.counts_exits.then(|| self.handle.monitor.exits());
-        let is_panic_ours = self.is_quiet && self.extract_log();
+        if self.is_quiet {
+            self.extract_log();
+        }
         let monitor_messages = self.handle.monitor.stop();
         self.port.close_tunnels();
         if let Some(reader) = self.console.take() {
             let _ = reader.join();
         }
-        let mut findings = self.log.findings();
-        if is_panic_ours {
-            findings.panic.take_if(|reason| reason.starts_with("NMI"));
-        }
+        let findings = self.log.findings();
         self.pass_complaints(tell);
 
         let kernel_log = self.settings.kernel_log.clone();
@@ -336,13 +335,12 @@ impl Session {
     }
 
     /// Makes a kernel that is still booting quietly panic, so that it prints its log and shows where
-    /// it was. Returns whether the machine was there to be asked.
-    fn extract_log(&self) -> bool {
-        let is_asked = self.handle.monitor.send_nmi().is_ok();
-        if is_asked {
+    /// it was.
+    fn extract_log(&self) {
+        self.log.expect_nmi();
+        if self.handle.monitor.send_nmi().is_ok() {
             self.await_end(PANIC_LIMIT);
         }
-        is_asked
     }
 
     fn await_end(&self, limit: Duration) {
