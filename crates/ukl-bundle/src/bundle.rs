@@ -110,6 +110,11 @@ impl Bundle {
         files::write(&dir.join(file_name::DESCRIPTION), json + "\n")
     }
 
+    /// Whether its init is from before quiet boots, statistics, snapshots and private networks.
+    pub fn has_first_protocol(&self) -> bool {
+        self.protocol == 0
+    }
+
     /// Reads a bundle that a user kept, and checks that it is whole.
     pub fn open(dir: &Path) -> Result<Self> {
         let bundle = Self::read(dir)?;

@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use ukl_host::{files, sha256_of_file};
+use ukl_host::files;
 use ukl_manifest::{GuestPath, Publish, Size};
 
 use crate::versioned;
+use crate::volume::Volume;
 
 /// The files that a snapshot has besides its bundle's: the [`Snapshot`] as JSON, and the machine's
 /// memory and devices, as QEMU's migration writes them.
@@ -48,6 +49,8 @@ pub struct Hardware {
     pub memory: Size,
     /// Its tap device.
     pub tap: Option<String>,
+    /// The queues of that device, or 0.
+    pub tap_queues: usize,
     /// Its published ports. A copy has the same in the guest.
     pub publish: Vec<Publish>,
     /// The absolute path of each volume, and where it is mounted.
@@ -63,13 +66,12 @@ impl Snapshot {
     }
 
     /// Completes the snapshot in `dir`, while its machine is still paused.
-    pub fn write(dir: &Path, hardware: Hardware, tunnels: u32) -> Result<()> {
-        let hashes = hardware.volumes.iter().map(|(image, _)| sha256_of_file(image));
+    pub fn write(dir: &Path, hardware: Hardware, volumes: &[Volume], tunnels: u32) -> Result<()> {
         let snapshot = Self {
             dir: dir.to_owned(),
             version: VERSION,
             crc32: crc32_of_file(&dir.join(MACHINE))?,
-            volume_sha256: hashes.collect::<Result<_>>()?,
+            volume_sha256: volumes.iter().map(Volume::sha256).collect::<Result<_>>()?,
             tunnels,
             hardware,
         };
@@ -87,7 +89,7 @@ impl Snapshot {
     }
 
     /// The machine's file, once it is known to be whole, and the `volumes` to be as they were.
-    pub fn check<'a>(&self, volumes: impl Iterator<Item = &'a Path>) -> Result<PathBuf> {
+    pub fn check(&self, volumes: &[Volume]) -> Result<PathBuf> {
         let path = self.dir.join(MACHINE);
         ensure!(
             crc32_of_file(&path).with_context(|| format!("cannot read {}", path.display()))?
@@ -95,11 +97,11 @@ impl Snapshot {
             "{} is truncated or has changed since it was saved",
             path.display()
         );
-        for (index, image) in volumes.enumerate() {
+        for (index, volume) in volumes.iter().enumerate() {
             ensure!(
-                self.volume_sha256.get(index) == Some(&sha256_of_file(image)?),
+                self.volume_sha256.get(index) == Some(&volume.sha256()?),
                 "the volume {} has changed since the snapshot, which would now corrupt it",
-                image.display()
+                volume.image().display()
             );
         }
         Ok(path)

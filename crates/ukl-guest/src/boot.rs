@@ -68,7 +68,7 @@ pub fn seed() -> Result<Bytes> {
 /// Whether the kernel boots quietly. That needs an init that ends the silence, and one of our own
 /// kernels. A snapshot's has booted already.
 pub fn is_quiet(plan: &Plan, bundle: &Bundle) -> bool {
-    bundle.protocol >= 1 && plan.experiment.kernel.is_none() && plan.snapshot.is_none()
+    !bundle.has_first_protocol() && plan.experiment.kernel.is_none() && plan.snapshot.is_none()
 }
 
 /// Where the guest has the kernel module that the host has at `module`.

@@ -6,6 +6,7 @@ use std::net::TcpListener;
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 use std::process;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, ensure};
@@ -34,7 +35,7 @@ pub struct Guest {
     ports: Ports,
     tap: Option<Tap>,
     member: Option<Member>,
-    volumes: Vec<Volume>,
+    volumes: Arc<[Volume]>,
     host_files: HostFiles,
     kernel_log: PathBuf,
     debugger: Option<TcpListener>,
@@ -53,10 +54,8 @@ impl Guest {
         let ports = Ports::reserve(&plan.publish)?;
         let tap = plan.tap.as_deref().map(|name| Tap::open(name, plan.cpus)).transpose()?;
         let member = plan.network.as_ref().map(Member::join).transpose()?;
-        let mut volumes = Vec::new();
-        for volume in &plan.volumes {
-            volumes.push(Volume::open(&volume.source)?);
-        }
+        let volumes = plan.volumes.iter().map(|volume| Volume::open(&volume.source));
+        let volumes = volumes.collect::<Result<_>>()?;
         let host_files = HostFiles::find(&plan)?;
         Ok(Self { plan, ports, tap, member, volumes, host_files, kernel_log, debugger: None })
     }
@@ -104,7 +103,7 @@ impl Guest {
             );
         }
         ensure!(
-            self.member.is_none() || bundle.protocol >= 1,
+            self.member.is_none() || !bundle.has_first_protocol(),
             "--network needs a bundle of this release; build it again"
         );
         let ports = self.ports.take()?;
@@ -119,8 +118,7 @@ impl Guest {
             Some(other) => other.image.clone(),
             None => bundle.vmlinux(),
         };
-        let images = self.plan.volumes.iter().map(|volume| volume.source.as_path());
-        let saved = self.plan.snapshot.as_ref().map(|saved| saved.check(images)).transpose()?;
+        let saved = self.saved_machine()?;
         let archive = File::from(memfd_create("initramfs", MemfdFlags::CLOEXEC)?);
         let archive_path = PathBuf::from(format!("/proc/self/fd/{}", archive.as_raw_fd()));
         // A snapshot has its files in its memory.
@@ -165,7 +163,8 @@ impl Guest {
             timeout: self.plan.timeout,
             memory: self.plan.memory,
             kernel_log: self.kernel_log.clone(),
-            hardware: self.plan.hardware(self.ports()),
+            hardware: self.plan.hardware(self.ports(), self.tap_queues()),
+            volumes: Arc::clone(&self.volumes),
             counts_exits: experiment.counts_exits,
         };
         let mut session = Session::start(&machine, settings, streams)?;
@@ -177,6 +176,21 @@ impl Guest {
             member.follow_peers(move |peers| boot.set_peers(peers));
         }
         Ok(session)
+    }
+
+    /// The machine's file in the plan's snapshot, if there is one, and it fits what the guest holds.
+    fn saved_machine(&self) -> Result<Option<PathBuf>> {
+        let Some(snapshot) = &self.plan.snapshot else { return Ok(None) };
+        let (needed, had) = (snapshot.hardware.tap_queues, self.tap_queues());
+        ensure!(
+            needed == had,
+            "this snapshot's tap device had {needed} queues, and this one has {had}; see `multi_queue`"
+        );
+        snapshot.check(&self.volumes).map(Some)
+    }
+
+    fn tap_queues(&self) -> usize {
+        self.tap.as_ref().map_or(0, Tap::queue_count)
     }
 
     fn write_initramfs(&self, bundle: &Bundle, archive: &File) -> Result<()> {

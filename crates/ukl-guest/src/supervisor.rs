@@ -32,13 +32,16 @@ pub struct Supervisor {
 #[derive(Default)]
 struct Shared {
     state: Mutex<State>,
-    stop_requested: Condvar,
+    /// Told of a request to stop, and of the end of a save.
+    changed: Condvar,
 }
 
 #[derive(Default)]
 struct State {
     current_boot: Option<Handle>,
     stopping: bool,
+    /// The saves that are under way. One of them may be what has ended the boot.
+    saves: usize,
 }
 
 impl Supervisor {
@@ -169,13 +172,14 @@ impl Supervisor {
     /// Saves the current boot in the folder `dir`. With `then_stop`, the guest ends there.
     pub(crate) fn save(&self, dir: PathBuf, then_stop: bool) -> Result<()> {
         let boot = self.current_boot().context("it is between two boots")?;
-        // This is held throughout, so that the boot's end cannot lead to a restart.
+        self.state().saves += 1;
+        let saved = boot.save(dir, then_stop);
+
         let mut state = self.state();
-        boot.save(dir, then_stop)?;
-        if then_stop {
-            self.end_restarts(&mut state);
-        }
-        Ok(())
+        state.saves -= 1;
+        state.stopping |= then_stop && saved.is_ok();
+        self.shared.changed.notify_all();
+        saved
     }
 
     pub(crate) fn current_boot(&self) -> Option<Handle> {
@@ -189,6 +193,7 @@ impl Supervisor {
         }
         let outcome = session.wait(self.on_interrupt, tell);
         self.state().current_boot = None;
+        drop(self.shared.changed.wait_while(self.state(), |state| state.saves > 0));
 
         let outcome = outcome?;
         tell(Event::Ended(&outcome));
@@ -197,12 +202,11 @@ impl Supervisor {
 
     fn end_restarts(&self, state: &mut State) {
         state.stopping = true;
-        self.shared.stop_requested.notify_all();
+        self.shared.changed.notify_all();
     }
 
     fn sleep_unless_stopped(&self, pause: Duration) {
-        let stop_requested = &self.shared.stop_requested;
-        drop(stop_requested.wait_timeout_while(self.state(), pause, |state| !state.stopping));
+        drop(self.shared.changed.wait_timeout_while(self.state(), pause, |state| !state.stopping));
     }
 
     fn is_stopping(&self) -> bool {

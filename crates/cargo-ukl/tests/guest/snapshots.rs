@@ -7,6 +7,31 @@ use std::time::SystemTime;
 use crate::support::guests::Guests;
 use crate::support::*;
 
+/// It draws before anything else could have stirred the kernel's generator.
+const RANDOM_ON_RESUMING: &str = r#"
+#include <signal.h>
+#include <stdio.h>
+#include <sys/random.h>
+
+int main(void)
+{
+	unsigned long random;
+	unsigned short cs;
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGCONT);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	fputs("waiting\n", stderr);
+	while (sigwaitinfo(&signals, NULL) != SIGCONT)
+		continue;
+	if (getrandom(&random, sizeof(random), 0) != sizeof(random))
+		return 1;
+	__asm__("mov %%cs, %0" : "=r"(cs));
+	printf("%lx in ring %d\n", random, cs & 3);
+}
+"#;
+
 fn redis(port: u16, words: &str) -> String {
     let mut client = Command::new("redis-cli");
     client.args(["-p", &port.to_string()]).args(words.split(' ')).succeeds().trim().to_owned()
@@ -25,7 +50,7 @@ fn unix_seconds() -> u64 {
 }
 
 #[test]
-fn each_copy_has_the_data_and_its_own_port_entropy_and_time() {
+fn each_copy_has_the_data_and_its_own_port_and_time() {
     let guests = Guests::new();
     guests.start(6379, "redis");
     guests.redis("set count 10");
@@ -35,7 +60,6 @@ fn each_copy_has_the_data_and_its_own_port_entropy_and_time() {
     // A copy whose clock had stood still would be this far behind.
     let saved_at = unix_seconds();
     eventually(|| unix_seconds() > saved_at + 3);
-    let mut random = Vec::new();
     for name in ["one", "two"] {
         let began = unix_seconds();
         let port = resume(&guests, name, "");
@@ -47,14 +71,25 @@ fn each_copy_has_the_data_and_its_own_port_entropy_and_time() {
         let before = counter(&proc_ukl(), "fast_reads");
         redis(port, "-r 20 ping");
         assert!(counter(&proc_ukl(), "fast_reads") >= before + 20);
-        random.push(guests.ukl(&format!("exec {name} od -N16 /dev/urandom")).succeeds());
     }
-    assert_ne!(random[0], random[1]);
 
     guests.ukl("snapshot one --out again").succeeds();
     guests.ukl("stop one").succeeds();
     guests.ukl("snapshot one --out late").refuses(&["one is not running"]);
     guests.ukl("snapshot two --out saved").refuses(&["saved exists already"]);
+}
+
+#[test]
+fn the_first_random_bytes_of_two_copies_differ() {
+    let guests = Guests::new();
+    guests.folder.write("random.c", RANDOM_ON_RESUMING);
+    guests.ukl("run random.c --timeout 900 -d --name g").succeeds();
+    eventually(|| guests.ukl("logs g").succeeds().contains("waiting"));
+    guests.ukl("snapshot g --out saved --stop").succeeds();
+
+    let [one, other] = [(); 2].map(|()| guests.ukl("run saved --timeout 300").succeeds());
+    assert_has(&one, &["ring 0"]);
+    assert_ne!(one, other);
 }
 
 #[test]
@@ -74,6 +109,7 @@ fn a_snapshot_needs_its_volume_unchanged_and_its_own_files_whole() {
 
     guests.ukl("run saved --volume disk:/other").refuses(&["no volume on /other"]);
     guests.ukl("run saved --memory 1G").refuses(&["are fixed"]);
+    guests.ukl("run saved --restart always").refuses(&["cannot be restarted"]);
     guests.ukl("run saved --accel icount").refuses(&["needs --accel"]);
     let machine = fs::File::options().write(true).open(guests.folder.join("saved/machine"));
     machine.unwrap().set_len(1 << 20).unwrap();

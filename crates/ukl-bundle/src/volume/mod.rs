@@ -3,14 +3,14 @@
 mod edit;
 
 use std::fs::{File, TryLockError};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use ukl_host::process::{command, output};
-use ukl_host::tools;
+use ukl_host::{sha256_of_file, tools};
 use ukl_manifest::Size;
 
 pub use self::edit::{copy_in, copy_out, grow};
@@ -25,12 +25,24 @@ const EXT4_MAGIC_OFFSET: u64 = 1080;
 #[derive(Debug)]
 pub struct Volume {
     file: File,
+    image: PathBuf,
 }
 
 impl Volume {
     /// Opens `image`, unless it is in use or is not ext4.
     pub fn open(image: &Path) -> Result<Self> {
-        Ok(Self { file: lock(image)? })
+        Ok(Self { file: lock(image)?, image: image.to_owned() })
+    }
+
+    /// The path by which it was opened.
+    pub fn image(&self) -> &Path {
+        &self.image
+    }
+
+    /// The SHA-256 of the file that is open, even if its path now leads to another.
+    pub fn sha256(&self) -> Result<String> {
+        sha256_of_file(Path::new(&format!("/proc/self/fd/{}", self.file.as_raw_fd())))
+            .with_context(|| format!("cannot read the volume {}", self.image.display()))
     }
 }
 

@@ -81,7 +81,10 @@ impl Name {
     /// The running guest's bundle, unless its init is of an earlier release, and knows fewer requests.
     pub(super) fn current_bundle(&self) -> Result<Bundle> {
         let bundle = Bundle::read(&self.folder()?.join(BUNDLE_COPY))?;
-        ensure!(bundle.protocol >= 1, "{self} was built by an earlier release; build it again");
+        ensure!(
+            !bundle.has_first_protocol(),
+            "{self} was built by an earlier release; build it again"
+        );
         Ok(bundle)
     }
 

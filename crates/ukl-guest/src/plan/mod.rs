@@ -263,8 +263,12 @@ impl Plan {
         json::document(self)
     }
 
-    /// What a snapshot of it records, with the ports that it has taken, or why there can be none.
-    pub(crate) fn hardware(&self, publish: Vec<Publish>) -> Result<Hardware, &'static str> {
+    /// What a snapshot of it records, with the ports and queues that it has taken, or why there can be none.
+    pub(crate) fn hardware(
+        &self,
+        publish: Vec<Publish>,
+        tap_queues: usize,
+    ) -> Result<Hardware, &'static str> {
         if self.network.is_some() {
             return Err("its copies would share one address on its --network");
         }
@@ -281,6 +285,7 @@ impl Plan {
             cpus: self.cpus,
             memory: self.memory,
             tap: self.tap.clone(),
+            tap_queues,
             publish,
             volumes,
         })

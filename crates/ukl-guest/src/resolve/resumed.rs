@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use ukl_bundle::Defaults;
 use ukl_bundle::snapshot::{Hardware, Snapshot};
-use ukl_manifest::Publish;
+use ukl_manifest::{Publish, Restart};
 use ukl_vm::{Accel, kvm_problem};
 
 use crate::{Flags, Mapping, Plan};
@@ -11,6 +11,10 @@ use crate::{Flags, Mapping, Plan};
 /// The copy of `snapshot` that `flags` ask for. `defaults` are those of its bundle.
 pub fn resolve_resumed(flags: Flags, defaults: Defaults, snapshot: Snapshot) -> Result<Plan> {
     let hardware = &snapshot.hardware;
+    ensure!(
+        flags.restart.is_none_or(|restart| restart == Restart::Never),
+        "a snapshot cannot be restarted: that would take it back to the moment when it was saved"
+    );
     let allowed = Flags {
         volumes: flags.volumes.clone(),
         publish: flags.publish.clone(),
@@ -32,6 +36,7 @@ pub fn resolve_resumed(flags: Flags, defaults: Defaults, snapshot: Snapshot) -> 
     let flags = Flags {
         accel: accelerator(&flags, hardware)?,
         may_emulate: false,
+        restart: Some(Restart::Never),
         cpus: Some(hardware.cpus),
         memory: Some(hardware.memory),
         volumes: volumes(&flags.volumes, hardware)?,

@@ -10,6 +10,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Error, Result, anyhow, bail};
 use signal_hook::consts::SIGKILL;
 use ukl_bundle::snapshot::Hardware;
+use ukl_bundle::volume::Volume;
 use ukl_host::interrupt;
 use ukl_host::log::BoundedLog;
 use ukl_manifest::Size;
@@ -53,6 +55,7 @@ pub struct Settings {
     pub kernel_log: PathBuf,
     /// What a snapshot would record, or why there can be none.
     pub hardware: Result<Hardware, &'static str>,
+    pub volumes: Arc<[Volume]>,
     /// Whether the outcome should have the count of VM exits.
     pub counts_exits: bool,
 }

@@ -50,9 +50,9 @@ impl Session {
     fn save_frozen(&mut self, dir: &Path, hardware: Hardware, then_stop: bool) -> Result<()> {
         self.await_frozen()?;
         let monitor = &self.handle.monitor;
-        let saved = monitor
-            .save(&Snapshot::create_machine_file(dir)?)
-            .and_then(|()| Snapshot::write(dir, hardware, self.port.next_tunnel));
+        let saved = monitor.save(&Snapshot::create_machine_file(dir)?).and_then(|()| {
+            Snapshot::write(dir, hardware, &self.settings.volumes, self.port.next_tunnel)
+        });
         if saved.is_err() || !then_stop {
             monitor.unpause()?;
         }
