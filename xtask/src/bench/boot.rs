@@ -1,6 +1,6 @@
 //! What it takes to reach `main`, on the general kernel, a specialised one and Debian's.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use ukl_build::Contents;
 use ukl_build::kernel::DebianKernel;
 use ukl_bundle::Bundle;
@@ -36,11 +36,7 @@ impl Run<'_> {
     }
 
     pub(super) fn boot(&self, report: &mut Report) -> Result<()> {
-        match self.accel {
-            Accel::Icount => self.measure_boots(report),
-            Accel::Kvm => self.count_exits(report),
-            Accel::Tcg => bail!("`boot` needs --accel icount or kvm"),
-        }
+        if self.accel == Accel::Kvm { self.count_exits(report) } else { self.measure_boots(report) }
     }
 
     /// From the machine's start to the program's end.

@@ -15,7 +15,7 @@ mod threads;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use cargo_ukl::{AccelChoice, Global, Ui};
 use clap::{Args, ValueEnum};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -119,6 +119,7 @@ impl Bench {
     pub fn run(self, global: &Global, ui: &Ui) -> Result<()> {
         let needs_lab = self.accel == AccelChoice::Kvm && lab::is_needed();
         let accel = if needs_lab { Accel::Kvm } else { self.accel.resolve(ui)? };
+        self.check_accelerator(accel)?;
         self.check_shapes()?;
         global.require(ui, &self.tools())?;
         let has_servers = self.servers().next().is_some();
@@ -186,6 +187,19 @@ impl Bench {
             Kind::Resume => run.resume(report),
             Kind::Crowd => run.crowd(report),
         }
+    }
+
+    fn check_accelerator(&self, accel: Accel) -> Result<()> {
+        for workload in &self.workloads {
+            match (workload, accel) {
+                (Workload::Boot, Accel::Tcg) => bail!("`boot` needs --accel icount or kvm"),
+                (Workload::Resume | Workload::Crowd, Accel::Icount) => {
+                    bail!("`resume` and `crowd` need --accel tcg or kvm")
+                }
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     /// Refuses a `--shape` that would measure nothing, and a server that it would leave out.

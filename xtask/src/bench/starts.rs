@@ -103,7 +103,6 @@ impl Run<'_> {
 
 impl Guests {
     fn new(accel: Accel) -> Result<Self> {
-        ensure!(accel != Accel::Icount, "`resume` and `crowd` need --accel tcg or kvm");
         let accel = if accel == Accel::Kvm { "kvm" } else { "tcg" };
         Ok(Self { folder: tempfile::tempdir()?, accel })
     }
