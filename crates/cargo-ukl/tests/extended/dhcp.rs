@@ -9,12 +9,15 @@ const SCRIPT: &str = r#"
 ip tuntap add tap0 mode tap; ip address add 192.168.77.1/24 dev tap0; ip link set tap0 up; ip link set lo up
 python3 dhcp.py >messages & watcher=$!
 cp first-options options
-dnsmasq --no-daemon --conf-file= --port=0 --interface=tap0 --leasefile-ro \
-    --dhcp-range=192.168.77.50,192.168.77.50 --dhcp-optsfile=options 2>/dev/null & server=$!
+offer() {
+    dnsmasq --no-daemon --conf-file= --port=0 --interface=tap0 --leasefile-ro --dhcp-authoritative \
+        --dhcp-range=$1,$1,2m --dhcp-optsfile=options 2>/dev/null & server=$!
+}
+offer 192.168.77.50
 trap 'kill $server $watcher; cargo ukl stop g >&2' EXIT
 until [ -s messages ]; do kill -0 $watcher; sleep 0.1; done
 
-cargo ukl run report.c --timeout 200 -d --name g --tap tap0 --ip dhcp -- serve >&2
+cargo ukl run report.c --timeout 400 -d --name g --tap tap0 --ip dhcp -- serve >&2
 cargo ukl wait g --port 7000 >&2
 describe() { cargo ukl exec g ip route show dev eth1; cargo ukl exec g cat /sys/class/net/eth1/mtu; }
 describe >first
@@ -23,6 +26,13 @@ curl -s -m 100 telnet://192.168.77.50:7000
 cp second-options options; kill -HUP $server
 # The routes change last. Once the guest is past its deadline, `describe` fails the script.
 while ! grep -qs 198.51.100 second; do sleep 1; describe >second; done
+
+# The server is away when a renewal is due, and the next one refuses the address.
+kill $server; sleep 15
+curl -s -m 100 telnet://192.168.77.50:7000
+offer 192.168.77.60
+while ! grep -qs 77.60 third; do sleep 1; cargo ukl exec g ip address show dev eth1 >third; done
+curl -s -m 100 telnet://192.168.77.60:7000
 cargo ukl exec g cat /proc/net/packet >packet-sockets
 "#;
 
@@ -41,14 +51,14 @@ option:classless-static-route,0.0.0.0/0,192.168.77.1,198.51.100.0/24,192.168.77.
 ";
 
 #[test]
-fn a_lease_brings_its_mtu_and_routes_and_a_renewal_changes_them() {
+fn a_lease_brings_its_mtu_and_routes_and_lasts_until_it_is_refused() {
     let folder = report::folder();
     folder.write("dhcp.py", include_str!("dhcp.py"));
     folder.write("first-options", FIRST_OPTIONS);
     folder.write("second-options", SECOND_OPTIONS);
     let mut script = shell(folder.path(), r#"unshare -rn sh -ec "$0""#);
     let answer = script.arg(SCRIPT).env("UKL_STATE_DIR", folder.join("state")).succeeds();
-    assert_eq!(answer, "served from ring 0\n");
+    assert_eq!(answer, "served from ring 0\n".repeat(3));
 
     let lines = |name: &str| -> Vec<String> {
         let text = std::fs::read_to_string(folder.join(name)).unwrap();

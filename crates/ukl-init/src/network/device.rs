@@ -69,6 +69,10 @@ impl Device {
         Ok(())
     }
 
+    pub fn remove_address(&self) -> Result<()> {
+        ioctl::remove_address(&self.name)
+    }
+
     /// Replaces the `old` settings, and leaves alone the routes that stay.
     pub fn change(&self, old: &Settings, new: &Settings) -> Result<()> {
         let kept = new.kernel_routes();

@@ -26,6 +26,11 @@ pub fn set_address(name: &str, address: Ipv4Addr, netmask: Ipv4Addr) -> Result<(
     set(name, libc::SIOCSIFNETMASK, Setting { ifru_netmask: sockaddr(netmask) })
 }
 
+/// Takes the interface's address away, and its routes with it.
+pub fn remove_address(name: &str) -> Result<()> {
+    set(name, libc::SIOCSIFADDR, Setting { ifru_addr: sockaddr(Ipv4Addr::UNSPECIFIED) })
+}
+
 pub fn set_mtu(name: &str, mtu: u16) -> Result<()> {
     set(name, libc::SIOCSIFMTU, Setting { ifru_mtu: mtu.into() })
 }

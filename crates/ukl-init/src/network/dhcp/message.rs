@@ -41,14 +41,16 @@ pub struct Answer {
     pub server: Option<Ipv4Addr>,
     pub settings: Settings,
     pub renew_after: Duration,
+    pub lifetime: Duration,
 }
 
 impl Question {
-    /// The kind of message with which a server agrees.
-    pub fn wanted_answer(self) -> DhcpMessageType {
+    pub fn is_answered_by(self, kind: DhcpMessageType) -> bool {
         match self {
-            Self::Discover => DhcpMessageType::Offer,
-            Self::Accept { .. } | Self::Renew { .. } => DhcpMessageType::Ack,
+            Self::Discover => kind == DhcpMessageType::Offer,
+            Self::Accept { .. } | Self::Renew { .. } => {
+                matches!(kind, DhcpMessageType::Ack | DhcpMessageType::Nak)
+            }
         }
     }
 
@@ -123,7 +125,12 @@ impl Answer {
             server: fields.server_identifier,
             settings,
             renew_after: Duration::from_secs(seconds.into()),
+            lifetime: Duration::from_secs(lifetime.into()),
         })
+    }
+
+    pub fn unless_refusal(self) -> Option<Self> {
+        (self.kind != DhcpMessageType::Nak).then_some(self)
     }
 }
 

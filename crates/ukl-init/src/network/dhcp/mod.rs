@@ -18,7 +18,7 @@ use super::device::Device;
 
 /// How many times to ask for a new lease. If that is the first, the boot then fails.
 const TRIES: usize = 15;
-/// How many times to ask for a renewal, first of the lease's server and then of any.
+/// How many times to ask for a renewal, before a pause.
 const RENEWAL_TRIES: usize = 2;
 /// How long to wait for each answer.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -31,17 +31,28 @@ pub fn start(device: Device) -> Result<()> {
     Ok(())
 }
 
-/// Renews the lease whenever it is due, and follows any change in it.
+/// Renews the lease whenever it is due, and follows any change in it. A lease that has ended is
+/// replaced.
 fn keep_lease(device: &Device, mut held: Answer) {
     loop {
-        thread::sleep(held.renew_after);
-        let renewed = renew_or_replace(device, &held);
-        if renewed.settings != held.settings
-            && let Err(error) = device.change(&held.settings, &renewed.settings)
-        {
+        let (next, outcome) = match renew(device, &held) {
+            Some(same) if same.settings == held.settings => (same, Ok(())),
+            Some(changed) => {
+                let outcome = device.change(&held.settings, &changed.settings);
+                (changed, outcome)
+            }
+            None => {
+                eprintln!("ukl: the lease of {} has ended", held.settings.address);
+                let removed = device.remove_address();
+                let new = acquire_at_last(device);
+                let outcome = removed.and(device.apply(&new.settings));
+                (new, outcome)
+            }
+        };
+        if let Err(error) = outcome {
             eprintln!("ukl: {error:#}");
         }
-        held = renewed;
+        held = next;
     }
 }
 
@@ -53,27 +64,41 @@ fn acquire(device: &Device) -> Result<Answer> {
     for _ in 0..TRIES {
         let Some(offer) = exchange.ask(Question::Discover) else { continue };
         let accept = Question::Accept { address: offer.settings.address, server: offer.server };
-        if let Some(granted) = exchange.ask(accept) {
-            return Ok(granted);
+        match exchange.ask(accept).and_then(Answer::unless_refusal) {
+            Some(granted) => return Ok(granted),
+            None => thread::sleep(PATIENCE),
         }
     }
     bail!("no DHCP server answers on {}", device.name)
 }
 
-/// Asks to keep the address, then for any address, and so on until a server agrees.
-fn renew_or_replace(device: &Device, held: &Answer) -> Answer {
+fn acquire_at_last(device: &Device) -> Answer {
     loop {
-        let mut servers = held.server.into_iter().chain([Ipv4Addr::BROADCAST]);
-        let renewed = servers.find_map(|server| renew(device, held.settings.address, server));
-        if let Some(granted) = renewed.or_else(|| acquire(device).ok()) {
-            return granted;
+        match acquire(device) {
+            Ok(granted) => return granted,
+            Err(_) => thread::sleep(PATIENCE),
         }
-        thread::sleep(PATIENCE);
     }
 }
 
-fn renew(device: &Device, address: Ipv4Addr, server: Ipv4Addr) -> Option<Answer> {
-    let channel = Channel::to_server(&device.name, server).ok()?;
+/// Asks the server of a lease that has just been granted to renew it, when that is due, and in its
+/// last eighth asks any server. Gives nothing if one refuses, or if the lease runs out.
+fn renew(device: &Device, held: &Answer) -> Option<Answer> {
+    let end = Instant::now() + held.lifetime;
+    thread::sleep(held.renew_after);
+    loop {
+        let time_left = end.saturating_duration_since(Instant::now());
+        let own_server = held.server.filter(|_| time_left > held.lifetime / 8);
+        match ask_to_renew(device, held.settings.address, own_server) {
+            Some(answer) => return answer.unless_refusal(),
+            None if time_left.is_zero() => return None,
+            None => thread::sleep(time_left / 2),
+        }
+    }
+}
+
+fn ask_to_renew(device: &Device, address: Ipv4Addr, server: Option<Ipv4Addr>) -> Option<Answer> {
+    let channel = Channel::to_server(&device.name, server.unwrap_or(Ipv4Addr::BROADCAST)).ok()?;
     let exchange = Exchange::new(device, channel).ok()?;
     (0..RENEWAL_TRIES).find_map(|_| exchange.ask(Question::Renew { address }))
 }
@@ -93,7 +118,7 @@ impl Exchange {
         Ok(Self { channel, transaction: Transaction { mac, id: u32::from_ne_bytes(random) } })
     }
 
-    /// Sends one message, and waits a while for a server to agree.
+    /// Sends one message, and waits a while for a server to agree or refuse.
     fn ask(&self, question: Question) -> Option<Answer> {
         // A message that cannot be sent is like one that is lost, and the wait paces the next try.
         let _ = self.channel.send(&question.encode(self.transaction)?);
@@ -103,7 +128,7 @@ impl Exchange {
             if let Some(message) = self.channel.receive(remaining)
                 && let Some(answer) = Answer::decode(&message)
                 && answer.transaction == self.transaction
-                && answer.kind == question.wanted_answer()
+                && question.is_answered_by(answer.kind)
             {
                 return Some(answer);
             }
