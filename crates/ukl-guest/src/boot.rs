@@ -1,12 +1,13 @@
 //! What init is told: a plan, in the terms of the protocol.
 
+use std::net::Ipv4Addr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rustix::rand::{GetRandomFlags, getrandom};
 use ukl_bundle::Bundle;
-use ukl_protocol::{Boot, Bytes, Interface, Transport, user_network};
+use ukl_protocol::{Boot, Bytes, Interface, Names, Transport, user_network};
 use ukl_vm::{Accel, Clock};
 
 use crate::{Access, Plan, Text};
@@ -25,7 +26,6 @@ pub fn describe(plan: &Plan, bundle: &Bundle) -> Result<Boot> {
         startup: plan.startup.iter().map(Text::to_bytes).collect(),
         beside: plan.beside.iter().map(Text::to_bytes).collect(),
         terminal: plan.terminal,
-        names: user_network::names(),
         ..Boot::default()
     };
     if let Some(workdir) = &plan.workdir {
@@ -44,8 +44,10 @@ pub fn describe(plan: &Plan, bundle: &Bundle) -> Result<Boot> {
     if plan.access == Access::Exported {
         // An exported image has no seed, because every boot of it would have the same one.
         boot.transport = Transport::Console;
+        boot.names = names_on_any_network();
     } else {
         boot.transport = Transport::VirtioPort;
+        boot.names = user_network::names();
         boot.quiet = is_quiet(plan, bundle);
         // The other clocks are meant to differ from the host's.
         boot.keep_time = plan.accel != Accel::Icount && plan.experiment.clock == Clock::Best;
@@ -56,6 +58,12 @@ pub fn describe(plan: &Plan, bundle: &Bundle) -> Result<Boot> {
         boot.interfaces.push(Interface { mac: None, addressing, fallback: false });
     }
     Ok(boot)
+}
+
+/// The addresses of the user-mode network could be anybody's on another.
+fn names_on_any_network() -> Names {
+    let hostname = user_network::names().hostname;
+    Names { hosts: vec![(Ipv4Addr::LOCALHOST, hostname.clone())], hostname, servers: Vec::new() }
 }
 
 /// Random bytes for a guest's entropy pool.

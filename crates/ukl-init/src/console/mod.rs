@@ -19,14 +19,13 @@ use crate::system::{self, volumes};
 
 /// Runs the application, then stops the machine.
 pub fn run(boot: Boot) -> Result<()> {
-    match run_application(boot) {
-        Ok(exit) => eprintln!("ukl: the application ended with status {}", exit.status()),
-        Err(error) => eprintln!("ukl: error: {error:#}"),
+    if let Err(error) = run_application(boot) {
+        eprintln!("ukl: error: {error:#}");
     }
     power::stop()
 }
 
-fn run_application(mut boot: Boot) -> Result<Exit> {
+fn run_application(mut boot: Boot) -> Result<()> {
     let args = env::args_os().skip(1).map(OsStringExt::into_vec);
     let variables = env::vars_os().map(|(key, value)| (key.into_vec(), value.into_vec()));
     command_line::apply(&mut boot, args, variables)?;
@@ -36,8 +35,9 @@ fn run_application(mut boot: Boot) -> Result<Exit> {
 
     buttons::forget_application();
     children::end_all();
-    volumes::unmount(&boot)?;
-    exit
+    let unmounted = volumes::unmount(&boot);
+    eprintln!("ukl: the application ended with status {}", exit?.status());
+    unmounted
 }
 
 /// Starts the application, and waits until it has ended.
