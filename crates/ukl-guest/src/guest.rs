@@ -26,8 +26,8 @@ use crate::{Cable, Plan, Streams, boot};
 
 /// What the general kernel needs beyond its image, to boot and start a small program.
 const WORKING_MEMORY: Size = Size::mebibytes(14);
-/// The same for a specialised kernel.
-const SPECIALISED_WORKING_MEMORY: Size = Size::mebibytes(2);
+/// The same for a specialised kernel: a mebibyte and a half.
+const SPECIALISED_WORKING_MEMORY: Size = Size(3 << 19);
 
 /// A plan, with its ports, volumes and networks held. It can boot any number of times.
 pub struct Guest {

@@ -50,7 +50,7 @@ fn a_tap_device_serves_with_a_static_or_leased_address_and_replies_survive_loss(
 
 #[test]
 fn a_specialised_kernel_is_small_and_says_what_it_keeps() {
-    let hello = run("hello", "--specialize --memory 21M").exits(0);
+    let hello = run("hello", "--specialize --memory 16M").exits(0);
     assert_has(&text(&hello.stdout), &["ring 0"]);
 
     let guests = Guests::new();
@@ -63,7 +63,7 @@ fn a_specialised_kernel_is_small_and_says_what_it_keeps() {
         &guests.ukl("inspect redis --specialize").succeeds(),
         &["epoll: the application can call"],
     );
-    guests.start(6379, "redis --specialize --memory 32M");
+    guests.start(6379, "redis --specialize --memory 21M");
     let load = format!("redis-benchmark -p {} -n 2000 -t incr -q", guests.port);
     shell(guests.folder.path(), &load).succeeds();
     assert_eq!(guests.redis("get counter:__rand_int__"), "2000");
