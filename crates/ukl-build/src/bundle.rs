@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use ukl_bundle::{Bundle, Sites, file_name};
 use ukl_elf::{Executable, Settings};
 use ukl_host::{Key, files, sha256_of_file, tools};
-use ukl_manifest::{KernelOption, Mode};
+use ukl_manifest::{Feature, KernelOption, Mode};
 
 use crate::{Builder, Contents, Gate, Program, kernel, link, recipe};
 
@@ -78,6 +78,9 @@ impl Builder<'_> {
     ) -> Result<(Vec<Linked<'c>>, Sites)> {
         let has_nss = contents.kernel.options.contains(&KernelOption::Nss);
         let gate = if has_nss { Gate::NoStackSwitch } else { Gate::Usual };
+        // Only a tool in the guest would read the symbols there, and they take memory.
+        let is_bare =
+            contents.kernel.specialize && !contents.features.contains(&Feature::Neighbours);
         let mut linked = Vec::new();
         let mut prebuilt = Vec::new();
         for program in &contents.programs {
@@ -91,7 +94,7 @@ impl Builder<'_> {
             ensure!(is_file_name, "`{name}` cannot be the application's name");
 
             let entry = self.link_loaded(&loaded, kernel, gate)?;
-            let file = entry.join(link::STRIPPED);
+            let file = entry.join(if is_bare { link::BARE } else { link::STRIPPED });
             let full = entry.join(link::FULL);
             linked.push(Linked { program, file, full, has_our_libc: true });
         }
@@ -168,7 +171,8 @@ fn embed(vmlinux: &Path, linked: &[Linked], settings: Settings) -> Result<Vec<u8
     for (Linked { program, .. }, data) in linked.iter().zip(&contents) {
         executables.push(Executable { name: &program.name, data });
     }
-    let image = ukl_elf::embed(&files::read(vmlinux)?, &executables, settings)?;
+    let application = files::read(&linked[0].full)?;
+    let image = ukl_elf::embed(&files::read(vmlinux)?, &executables, &application, settings)?;
     ukl_elf::verify_image(&image, &executables, settings)?;
     Ok(image)
 }

@@ -15,6 +15,9 @@ use crate::{Builder, Libc, Program, recipe};
 /// The entry's executable, with symbols but no debug information.
 pub const STRIPPED: &str = "executable";
 
+/// The entry's executable without even symbols.
+pub const BARE: &str = "executable.bare";
+
 /// The entry's executable with everything.
 pub const FULL: &str = "executable.debug";
 
@@ -54,8 +57,8 @@ impl Builder<'_> {
             ukl_elf::verify_executable(&linked)?;
 
             files::write_executable(&out.join(FULL), ukl_elf::unprefix_symbols(&linked)?)?;
-            let mut objcopy = isolated("objcopy");
-            job.run(objcopy.args(["--strip-debug", FULL, STRIPPED]).current_dir(out))
+            job.run(isolated("objcopy").args(["--strip-debug", FULL, STRIPPED]).current_dir(out))?;
+            job.run(isolated("objcopy").args(["--strip-all", FULL, BARE]).current_dir(out))
         })
     }
 }

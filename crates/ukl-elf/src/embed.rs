@@ -38,9 +38,14 @@ pub struct Settings {
     pub options: u64,
 }
 
-/// Returns `vmlinux` with `executables` in it. The first one's symbols join the kernel's, with
-/// [`PREFIX`].
-pub fn embed(vmlinux: &[u8], executables: &[Executable], settings: Settings) -> Result<Vec<u8>> {
+/// Returns `vmlinux` with `executables` in it. The symbols of `application`, which is the first of
+/// them before any stripping, join the kernel's, with [`PREFIX`].
+pub fn embed(
+    vmlinux: &[u8],
+    executables: &[Executable],
+    application: &[u8],
+    settings: Settings,
+) -> Result<Vec<u8>> {
     let image = pack(executables)?;
     let address = load_end(vmlinux)?.next_multiple_of(IMAGE_ALIGN);
     let mut kernel = Builder::read(vmlinux)?;
@@ -53,9 +58,7 @@ pub fn embed(vmlinux: &[u8], executables: &[Executable], settings: Settings) -> 
     put(descriptor, offset_of!(ukl_image, size), &(image.len() as u64).to_le_bytes());
 
     add_segment(&mut kernel, image, address)?;
-    if let Some(first) = executables.first() {
-        add_symbols(&mut kernel, first.data)?;
-    }
+    add_symbols(&mut kernel, application)?;
     let mut out = Vec::new();
     kernel.write(&mut out)?;
     Ok(out)
