@@ -24,9 +24,9 @@ use crate::app;
 /// Set for every process in the lab.
 const INSIDE: &str = "UKL_IN_LAB";
 
-/// The emulator lets a guest choose its registers' state without telling KVM, which then gives it
-/// the wrong size for that state. So this CPU has only the state that every one has.
-const CPU: &str = "max,-avx,-avx2,-fma,-f16c,-vaes,-mpx,-pku";
+/// The emulator lets a guest choose the registers that XSAVE saves without telling KVM, which then
+/// undoes the choice at each exit. So this CPU has no XSAVE, and nothing that needs it.
+const CPU: &str = "max,-xsave,-xsaveopt,-xgetbv1,-avx,-avx2,-fma,-f16c,-vaes,-mpx,-pku";
 
 const MEMORY: Size = Size::mebibytes(4096);
 const DEADLINE: Duration = Duration::from_secs(2 * 3600);
