@@ -45,8 +45,8 @@ pub fn kernel_command_line(platform: Platform) -> String {
 /// What the command line needs besides, for the log of a machine that is `quiet` or is not.
 pub fn log_arguments(quiet: bool) -> &'static str {
     if quiet {
-        // A panic prints all of the log so far, and an NMI causes one.
-        " loglevel=0 panic_print=0x20 unknown_nmi_panic"
+        // A panic prints all of the log so far, and an NMI causes one. At level 0 it would not.
+        " loglevel=1 panic_print=0x20 unknown_nmi_panic"
     } else {
         // The console is the host side's only view of a warning, so the guest cannot quieten it.
         " ignore_loglevel"

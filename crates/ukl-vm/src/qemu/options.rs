@@ -82,7 +82,10 @@ impl Options {
         self.add("-name", "ukl,debug-threads=on");
         let acpi = if machine.acpi { "on" } else { "off" };
         match self.board {
-            Board::Microvm => self.add("-machine", &format!("microvm,acpi={acpi},rtc=on")),
+            Board::Microvm => {
+                self.add("-machine", &format!("microvm,acpi={acpi},rtc=on"));
+                self.add_nmi_reason_port();
+            }
             Board::QuickPc => {
                 self.add("-machine", "pc,acpi=off,smm=off,vmport=off");
                 self.add("-bios", "qboot.rom");
@@ -95,6 +98,13 @@ impl Options {
         self.add("-m", &format!("{}M", machine.memory_mib));
         self.add("-global", "virtio-mmio.force-legacy=false");
         self.add_virtio("rng", "id=rng");
+    }
+
+    /// Without this port, Linux takes any NMI for an error of the PCI bus, and does not panic. Its
+    /// one set bit is the interval timer's output, which a calibration waits for.
+    fn add_nmi_reason_port(&mut self) {
+        self.add("-chardev", "null,id=nowhere");
+        self.add("-device", "isa-debugcon,chardev=nowhere,iobase=0x61,readback=0x20");
     }
 
     fn add_execution(&mut self, machine: &Machine) -> Result<()> {
