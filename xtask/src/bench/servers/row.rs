@@ -14,6 +14,7 @@ use super::passt;
 use super::shape::Shape;
 use crate::bench::network::{GUEST_V4, GUEST_V6};
 use crate::bench::run::{Cost, Gauge};
+use crate::lab;
 
 /// The exchanges that are timed at a tenth of full load.
 const LIGHT_EXCHANGES: usize = 2_000;
@@ -92,10 +93,11 @@ impl Row {
 
         let interval = *self.light_interval.get_or_insert(elapsed * 10 / count as u32);
         // A light load runs code that a full one does not, which QEMU must first translate.
-        client.run(&exchanges, LIGHT_EXCHANGES / 5, interval)?;
+        let light_count = for_this_machine(LIGHT_EXCHANGES);
+        client.run(&exchanges, light_count / 5, interval)?;
         let (light_cost, light_latency) =
-            gauge.measure(boot, || client.run(&exchanges, LIGHT_EXCHANGES, interval))?;
-        let light_requests = LIGHT_EXCHANGES * self.shape.requests_at_once();
+            gauge.measure(boot, || client.run(&exchanges, light_count, interval))?;
+        let light_requests = light_count * self.shape.requests_at_once();
         let light_instructions = light_cost.instructions().map(|all| all / light_requests as f64);
 
         let idle = if self.shape == Shape::Get { idle_second(gauge, boot)? } else { None };
@@ -141,8 +143,13 @@ impl Row {
 
     /// Enough for each connection to be used many times.
     fn exchanges(&self) -> usize {
-        self.shape.exchanges().max(20 * self.connections)
+        for_this_machine(self.shape.exchanges()).max(20 * self.connections)
     }
+}
+
+/// The lab emulates the host as well, and is many times slower.
+fn for_this_machine(exchanges: usize) -> usize {
+    if lab::is_entered() { exchanges / 10 } else { exchanges }
 }
 
 /// The instructions of one second in which the guest has nothing to do, if they are counted.
