@@ -73,6 +73,10 @@ fn flags() -> Flags {
         disks: vec![mapping("/dev/vda", "/disk")],
         publish: vec!["3000:3".parse().unwrap()],
         tap: Some("tap3".into()),
+        network: Some(ukl_guest::Membership {
+            network: "shop".parse().unwrap(),
+            name: "till".parse().unwrap(),
+        }),
         ip: Some(Addressing::Static(lease)),
         accel: Accel::Icount,
         cpus: 3.try_into().ok(),
@@ -208,10 +212,13 @@ fn contradictions_are_refused_by_name() {
         "a guest can have at most 64 CPUs"
     );
     let five = ["/data", "/b", "/c", "/d", "/e"].map(|target| mapping("a.img", target)).to_vec();
-    assert_eq!(refusal(Flags { volumes: five.clone(), tap: None, ip: None, ..flags() }), "");
+    assert_eq!(
+        refusal(Flags { volumes: five.clone(), tap: None, ip: None, network: None, ..flags() }),
+        ""
+    );
     assert_eq!(
         refusal(Flags { volumes: five, ..flags() }),
-        "a guest can have at most 5 volumes, or one fewer with a tap device"
+        "a guest can have at most 5 volumes, less one for --tap and one for --network"
     );
 }
 

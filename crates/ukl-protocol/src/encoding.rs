@@ -201,10 +201,10 @@ mod tests {
     }
 
     #[test]
-    fn today_s_json_is_the_first_release_s_with_three_more_keys() {
+    fn today_s_json_is_the_first_release_s_with_more_keys() {
         for (boot, json) in first_release_boots() {
             let mut written: Value = serde_json::from_slice(&boot.to_json().unwrap()).unwrap();
-            for key in ["transport", "interfaces", "names"] {
+            for key in ["transport", "interfaces", "names", "peers", "quiet", "keep_time"] {
                 written.as_object_mut().unwrap().remove(key).expect(key);
             }
             assert_eq!(written, serde_json::from_str::<Value>(&json).unwrap());
