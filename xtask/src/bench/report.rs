@@ -210,7 +210,7 @@ impl fmt::Display for Report {
         for figures in self.rows.chunk_by(|one, other| one.name == other.name) {
             writeln!(f, "\n{}", figures[0].name)?;
             let [median, range, ratio, gain] = ["median", "least to most", "ratio", "1/ratio"];
-            writeln!(f, "{median:>58}{range:>26}{ratio:>8}{gain:>9}")?;
+            writeln!(f, "{median:>60}{range:>26}{ratio:>8}{gain:>9}")?;
             figures.iter().try_for_each(|figure| write!(f, "{figure}"))?;
         }
         Ok(())
@@ -226,7 +226,7 @@ impl fmt::Display for Row {
             let Spread { least, median, most } = Spread::of(samples);
             let unit = if index == 0 { &self.unit } else { "" };
             let range = format!("{least:.digits$} to {most:.digits$}");
-            write!(f, "  {unit:<32}{variant:<12}{median:>12.digits$}{range:>26}")?;
+            write!(f, "  {unit:<34}{variant:<12}{median:>12.digits$}{range:>26}")?;
             if index > 0 && baseline > 0.0 && median > 0.0 {
                 write!(f, "{:>8.3}{:>9.3}", median / baseline, baseline / median)?;
             }

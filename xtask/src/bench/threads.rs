@@ -8,8 +8,16 @@ use std::path::{Path, PathBuf};
 pub struct ThreadTimes(BTreeMap<String, u64>);
 
 impl ThreadTimes {
+    /// What every thread spends while `work` runs, less the cost of finding out.
+    pub fn spent_on<T>(work: impl FnOnce() -> T) -> (Self, T) {
+        let (earliest, before) = (Self::read(), Self::read());
+        let result = work();
+        let spent = Self::read().less(&before);
+        (spent.less(&before.less(&earliest)), result)
+    }
+
     /// Those of every thread that is alive now.
-    pub fn read() -> Self {
+    fn read() -> Self {
         let threads = entries("/proc".into()).flat_map(|process| entries(process.join("task")));
         let mut times = BTreeMap::new();
         for (name, time) in threads.filter_map(|thread| name_and_time(&thread)) {
@@ -18,11 +26,15 @@ impl ThreadTimes {
         Self(times)
     }
 
-    pub fn since(mut self, earlier: &Self) -> Self {
+    fn less(mut self, other: &Self) -> Self {
         for (name, time) in &mut self.0 {
-            *time = time.saturating_sub(earlier.0.get(name).copied().unwrap_or(0));
+            *time = time.saturating_sub(other.0.get(name).copied().unwrap_or(0));
         }
         self
+    }
+
+    pub fn total(&self) -> u64 {
+        self.0.values().sum()
     }
 
     /// A line for each name that has had a part in one of so many `operations`, the largest first.
