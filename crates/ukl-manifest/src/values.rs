@@ -1,7 +1,7 @@
 //! Values that the manifest and the command line write the same way.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
@@ -156,14 +156,11 @@ impl Publish {
         let guest: NonZeroU16 = parts.next()?.parse().ok()?;
         let host: NonZeroU16 = parts.next()?.parse().ok()?;
         let address = match parts.next() {
-            None | Some("localhost") => Ipv4Addr::LOCALHOST,
-            Some(address) => address.parse().ok()?,
+            None | Some("localhost") => "127.0.0.1",
+            Some(address) => address,
         };
-        Some(Self {
-            host: SocketAddr::new(IpAddr::V4(address), host.get()),
-            guest: guest.get(),
-            udp,
-        })
+        let host: SocketAddr = format!("{address}:{host}").parse().ok()?;
+        (host.is_ipv4() || !udp).then_some(Self { host, guest: guest.get(), udp })
     }
 }
 
@@ -180,7 +177,7 @@ impl FromStr for Publish {
         Self::parse(text).ok_or_else(|| {
             format!(
                 "`{text}` is not a port mapping: write [IPV4:]HOST:GUEST[/udp], \
-                 with ports from 1 to 65535"
+                 with ports from 1 to 65535. For TCP, an IPv6 address in brackets will do"
             )
         })
     }

@@ -29,7 +29,7 @@ pub struct GuestArgs {
     memory: Option<Size>,
 
     /// Reach a guest port from the host, on loopback unless an address is given
-    #[arg(long, value_name = "[IPV4:]HOST:GUEST[/udp]")]
+    #[arg(long, value_name = "[ADDRESS:]HOST:GUEST[/udp]")]
     publish: Vec<Publish>,
 
     /// Give the guest a second interface, on this tap device

@@ -34,7 +34,10 @@ pub fn with_qemu(plan: &Plan, bundle: &Bundle, out: &Path) -> Result<()> {
     for &port in &plan.publish {
         // A container has a network of its own, which is reached from outside its loopback.
         let on_every_address = Publish { host: (Ipv4Addr::UNSPECIFIED, port.guest).into(), ..port };
-        entrypoint.push(format!("--publish={on_every_address}"));
+        let flag = format!("--publish={on_every_address}");
+        if !entrypoint.contains(&flag) {
+            entrypoint.push(flag);
+        }
     }
     let process = Process {
         entrypoint,
