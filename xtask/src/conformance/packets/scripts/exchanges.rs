@@ -49,6 +49,8 @@ pub fn ping_pong_without_options(scene: &mut Scene) -> Result<()> {
 pub fn records_are_read_in_two_parts(scene: &mut Scene) -> Result<()> {
     const HEADER: u32 = 5;
     const LARGEST_RECORD: u32 = HEADER + (16 << 10) + 17;
+    /// At this round-trip time, TCP would send the largest in two pieces.
+    const ONE_BURST: u32 = 10_000;
 
     scene.open(Offer::USUAL)?;
     // This opens the congestion window.
@@ -64,11 +66,14 @@ pub fn records_are_read_in_two_parts(scene: &mut Scene) -> Result<()> {
                 Ok(())
             })?;
         }
-        scene.counted("fast_sends", |scene| scene.write(LARGEST_RECORD))?;
+        scene.write(LARGEST_RECORD)?;
         scene.write(HEADER + 100)?;
         scene.settle()?;
     }
-    Ok(())
+    // A send that would span two of TCP's pages takes Linux's way. One of any three does not.
+    scene.counted("fast_sends", |scene| {
+        (0..3).try_for_each(|_| scene.write(ONE_BURST).and_then(|()| scene.settle()))
+    })
 }
 
 /// virtio-net copies a frame of up to 128 bytes. It builds on the buffer of a longer one, if that
