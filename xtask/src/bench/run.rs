@@ -145,7 +145,7 @@ impl Run<'_> {
             }
             Cost::UnderKvm(time, KvmCost { exits, threads }) => {
                 add(Measure::Cost, time.as_nanos() as f64);
-                add(Measure::Host, threads.total() as f64);
+                add(Measure::Host, threads.total_nanos() as f64);
                 report.add_exits(row, variant, *exits, operations);
                 let path = self.file(&format!("threads {row} {variant}"), "txt");
                 return files::write(&path, threads.table(operations));

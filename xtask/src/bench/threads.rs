@@ -4,8 +4,14 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Nanoseconds on a CPU, summed over the threads of each name.
-pub struct ThreadTimes(BTreeMap<String, u64>);
+/// Each thread, by its folder in /proc. A kernel's worker changes its name as it goes.
+pub struct ThreadTimes(BTreeMap<PathBuf, Thread>);
+
+#[derive(Eq, Ord, PartialEq, PartialOrd)]
+struct Thread {
+    nanos: u64,
+    name: String,
+}
 
 impl ThreadTimes {
     /// What every thread spends while `work` runs, less the cost of finding out.
@@ -16,46 +22,47 @@ impl ThreadTimes {
         (spent.less(&before.less(&earliest)), result)
     }
 
+    pub fn total_nanos(&self) -> u64 {
+        self.0.values().map(|thread| thread.nanos).sum()
+    }
+
+    /// A line for each thread that has had a part in one of so many `operations`, the largest first.
+    pub fn table(&self, operations: usize) -> String {
+        let operations = operations as u64;
+        let mut busy: Vec<_> =
+            self.0.values().filter(|thread| thread.nanos >= operations).collect();
+        busy.sort();
+        let line =
+            |thread: &Thread| format!("{:>10} ns  {}\n", thread.nanos / operations, thread.name);
+        busy.into_iter().rev().map(line).collect()
+    }
+
     /// Those of every thread that is alive now.
     fn read() -> Self {
-        let threads = entries("/proc".into()).flat_map(|process| entries(process.join("task")));
-        let mut times = BTreeMap::new();
-        for (name, time) in threads.filter_map(|thread| name_and_time(&thread)) {
-            *times.entry(name).or_default() += time;
-        }
-        Self(times)
+        let threads = folders("/proc".into()).flat_map(|process| folders(process.join("task")));
+        Self(threads.filter_map(|folder| Thread::read(&folder).map(|one| (folder, one))).collect())
     }
 
     fn less(mut self, other: &Self) -> Self {
-        for (name, time) in &mut self.0 {
-            *time = time.saturating_sub(other.0.get(name).copied().unwrap_or(0));
+        for (folder, thread) in &mut self.0 {
+            let earlier = other.0.get(folder).map_or(0, |same| same.nanos);
+            thread.nanos = thread.nanos.saturating_sub(earlier);
         }
         self
     }
+}
 
-    pub fn total(&self) -> u64 {
-        self.0.values().sum()
-    }
-
-    /// A line for each name that has had a part in one of so many `operations`, the largest first.
-    pub fn table(&self, operations: usize) -> String {
-        let mut rows: Vec<_> =
-            self.0.iter().map(|(name, time)| (time / operations as u64, name)).collect();
-        rows.retain(|&(time, _)| time > 0);
-        rows.sort();
-        rows.iter().rev().map(|(time, name)| format!("{time:>10} ns  {name}\n")).collect()
+impl Thread {
+    fn read(folder: &Path) -> Option<Self> {
+        let name = fs::read_to_string(folder.join("comm")).ok()?.trim_end().into();
+        let statistics = fs::read_to_string(folder.join("schedstat")).ok()?;
+        Some(Self { nanos: statistics.split(' ').next()?.parse().ok()?, name })
     }
 }
 
-/// A process can end at any moment, and then has no entries.
-fn entries(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
-    let all = folder.read_dir().into_iter().flatten().flatten();
-    // `self` and `thread-self` would count this process again.
+/// A process can end at any moment, and then has none.
+fn folders(parent: PathBuf) -> impl Iterator<Item = PathBuf> {
+    let all = parent.read_dir().into_iter().flatten().flatten();
+    // The links `self` and `thread-self` would count this process again.
     all.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
-}
-
-fn name_and_time(thread: &Path) -> Option<(String, u64)> {
-    let name = fs::read_to_string(thread.join("comm")).ok()?;
-    let statistics = fs::read_to_string(thread.join("schedstat")).ok()?;
-    Some((name.trim_end().into(), statistics.split(' ').next()?.parse().ok()?))
 }
