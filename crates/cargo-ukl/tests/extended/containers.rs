@@ -72,7 +72,8 @@ fn the_image_of_a_snapshot_has_its_bundle_and_not_its_memory() {
     guests.ukl("snapshot g --out saved --stop").succeeds();
     guests.ukl("export saved --format container --out out").succeeds();
 
-    let list = "for blob in out/blobs/sha256/*; do tar -tf $blob 2>/dev/null; done | grep bundle/";
+    // The largest blob is the layer.
+    let list = "cd out/blobs/sha256; tar -tf $(ls -S | head -1)";
     let names = shell(guests.folder.path(), list).succeeds();
     assert_has(&names, &["bundle/vmlinux"]);
     assert!(!names.contains("bundle/machine") && !names.contains("snapshot.json"), "{names}");
@@ -108,7 +109,7 @@ fn the_kubernetes_manifests_fit_the_api_s_schema() {
         // An object of a kind that the validator does not know only gets a warning.
         let verdicts = validate(&path).succeeds();
         let objects = manifest.matches("\nkind: ").count();
-        assert_eq!(verdicts.matches("Validated").count(), objects, "{verdicts}");
+        assert_eq!(verdicts.matches("passed for resource").count(), objects, "{verdicts}");
 
         let misspelt = folder.write("misspelt.yaml", manifest.replace("resources:", "resorces:"));
         assert_has(&text(&validate(&misspelt).exits(1).stdout), &["resorces"]);
