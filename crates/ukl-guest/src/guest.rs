@@ -26,8 +26,8 @@ use crate::{Cable, Plan, Streams, boot};
 
 /// What the general kernel needs beyond its image, to boot and start a small program.
 const WORKING_MEMORY: Size = Size::mebibytes(14);
-/// The same for a specialised kernel: a mebibyte and a half.
-const SPECIALISED_WORKING_MEMORY: Size = Size(3 << 19);
+/// The same for a specialised kernel.
+const SPECIALISED_WORKING_MEMORY: Size = Size(1536 * 1024);
 
 /// A plan, with its ports, volumes and networks held. It can boot any number of times.
 pub struct Guest {
@@ -82,11 +82,11 @@ impl Guest {
 
     /// Has the next boots emulated, if the plan allows that in place of KVM. Returns whether it does.
     pub(crate) fn give_up_kvm(&mut self) -> bool {
-        let may = self.plan.accel == Accel::Kvm && self.plan.may_emulate;
-        if may {
+        let gives_up = self.plan.accel == Accel::Kvm && self.plan.may_emulate;
+        if gives_up {
             self.plan.accel = Accel::Tcg;
         }
-        may
+        gives_up
     }
 
     /// Adds the kernel's log to what `path` holds already.

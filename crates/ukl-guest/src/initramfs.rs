@@ -1,7 +1,6 @@
 //! The guest's root, as a cpio archive.
 
 use std::fs::File;
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -32,11 +31,6 @@ impl HostFiles {
         }
         Ok(Self(copies))
     }
-}
-
-/// Writes the archive that carries out `plan`.
-pub fn write(plan: &Plan, bundle: &Bundle, host_files: &HostFiles, out: impl Write) -> Result<()> {
-    tree(&boot::describe(plan, bundle)?, bundle, host_files)?.write_cpio(out)
 }
 
 /// The archive's files. Each of these goes over those before it: a container image's files, the

@@ -17,4 +17,4 @@ pub use command_line::{Platform, kernel_command_line};
 pub use machine::{Card, Clock, Device, Execution, Machine, Plugin};
 pub use monitor::{Exits, Forward, Monitor, Started};
 pub use qemu::{PROGRAM, check_size, runtime_files, start};
-pub use tap::{Tap, open_vhost};
+pub use tap::Tap;

@@ -16,10 +16,12 @@ struct Thread {
 impl ThreadTimes {
     /// What every thread spends while `work` runs, less the cost of finding out.
     pub fn spent_on<T>(work: impl FnOnce() -> T) -> (Self, T) {
-        let (earliest, before) = (Self::read(), Self::read());
+        let earliest = Self::read();
+        let before = Self::read();
         let result = work();
         let spent = Self::read().less(&before);
-        (spent.less(&before.less(&earliest)), result)
+        let cost_of_reading = before.less(&earliest);
+        (spent.less(&cost_of_reading), result)
     }
 
     pub fn total_nanos(&self) -> u64 {

@@ -1,10 +1,9 @@
 //! Saving a running guest, and resuming it.
 
 use std::fs;
-use std::process::Command;
 use std::time::SystemTime;
 
-use crate::support::guests::Guests;
+use crate::support::guests::{Guests, redis};
 use crate::support::*;
 
 /// It draws before anything else could have stirred the kernel's generator.
@@ -31,11 +30,6 @@ int main(void)
 	printf("%lx in ring %d\n", random, cs & 3);
 }
 "#;
-
-fn redis(port: u16, words: &str) -> String {
-    let mut client = Command::new("redis-cli");
-    client.args(["-p", &port.to_string()]).args(words.split(' ')).succeeds().trim().to_owned()
-}
 
 /// Resumes the snapshot `saved` as `name`, and returns the port that it has taken.
 fn resume(guests: &Guests, name: &str, more: &str) -> u16 {

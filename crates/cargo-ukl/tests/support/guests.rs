@@ -7,6 +7,12 @@ use rustix::process::Signal;
 
 use super::*;
 
+/// What the Redis on the host's `port` answers to `words`.
+pub fn redis(port: u16, words: &str) -> String {
+    let mut client = Command::new("redis-cli");
+    client.args(["-p", &port.to_string()]).args(words.split(' ')).succeeds().trim().to_owned()
+}
+
 /// Every guest that it has started is stopped on drop.
 pub struct Guests {
     pub folder: Folder,
@@ -44,9 +50,7 @@ impl Guests {
     }
 
     pub fn redis(&self, words: &str) -> String {
-        let mut client = Command::new("redis-cli");
-        client.args(["-p", &self.port.to_string()]).args(words.split(' '));
-        client.succeeds().trim().to_owned()
+        redis(self.port, words)
     }
 
     /// A counter of the guest's /proc/ukl.

@@ -7,7 +7,7 @@ use ukl_bundle::Bundle;
 use ukl_host::files;
 use ukl_vm::{Platform, kernel_command_line};
 
-use super::Standalone;
+use super::{Standalone, cpio_of};
 
 pub const BZIMAGE: &str = "bzImage";
 pub const INITRAMFS: &str = "initramfs.cpio";
@@ -16,7 +16,7 @@ pub const COMMAND_LINE: &str = "cmdline";
 /// Writes them in `folder`. `bzimage` is the kernel of `bundle`, packed.
 pub fn write(guest: &Standalone, bundle: &Bundle, bzimage: &Path, folder: &Path) -> Result<()> {
     files::copy(bzimage, &folder.join(BZIMAGE))?;
-    files::write(&folder.join(INITRAMFS), guest.initramfs(bundle)?)?;
+    files::write(&folder.join(INITRAMFS), cpio_of(&guest.root(bundle)?)?)?;
     files::write(&folder.join(COMMAND_LINE), kernel_command_line(Platform::Firmware))
 }
 

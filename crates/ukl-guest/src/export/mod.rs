@@ -13,14 +13,15 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 use ukl_bundle::Bundle;
 use ukl_host::files;
+use ukl_image::Tree;
 
 pub use self::container::with_qemu;
 pub use self::disk::{TOOLS as DISK_TOOLS, for_disk};
 pub use self::efi::STUB as EFI_STUB;
 pub use self::firmware::for_firmware;
 pub use self::urunc::for_urunc;
-use crate::Plan;
 use crate::initramfs::{self, HostFiles};
+use crate::{Plan, boot};
 
 /// A guest that is to boot without ukl, with all that its plan needs of the host found.
 pub struct Standalone {
@@ -35,11 +36,16 @@ impl Standalone {
         Ok(Self { host_files: HostFiles::find(&plan)?, plan })
     }
 
-    fn initramfs(&self, bundle: &Bundle) -> Result<Vec<u8>> {
-        let mut archive = Vec::new();
-        initramfs::write(&self.plan, bundle, &self.host_files, &mut archive)?;
-        Ok(archive)
+    /// The files of its initramfs.
+    fn root(&self, bundle: &Bundle) -> Result<Tree> {
+        initramfs::tree(&boot::describe(&self.plan, bundle)?, bundle, &self.host_files)
     }
+}
+
+fn cpio_of(root: &Tree) -> Result<Vec<u8>> {
+    let mut archive = Vec::new();
+    root.write_cpio(&mut archive)?;
+    Ok(archive)
 }
 
 /// A folder that appears only once it is whole.

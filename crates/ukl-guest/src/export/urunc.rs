@@ -9,9 +9,9 @@ use ukl_bundle::Bundle;
 use ukl_host::files;
 use ukl_image::{Content, Node, Process, Tree, write_layout};
 
-use super::Standalone;
 use super::container::exposed_ports;
-use crate::{Plan, boot, initramfs};
+use super::{Standalone, cpio_of};
+use crate::Plan;
 
 /// Paths in the image.
 const KERNEL: &str = "/unikernel/kernel";
@@ -48,17 +48,14 @@ pub fn for_urunc(guest: &Standalone, bundle: &Bundle, bzimage: &Path, out: &Path
 }
 
 fn initrd(guest: &Standalone, bundle: &Bundle) -> Result<Vec<u8>> {
-    let mut root =
-        initramfs::tree(&boot::describe(&guest.plan, bundle)?, bundle, &guest.host_files)?;
+    let mut root = guest.root(bundle)?;
     root.insert(INIT.as_ref(), Node::new(Content::Link("init".into()), 0o777))?;
     // urunc appends resolv.conf and hosts, and Linux drops a file whose folder is missing.
     let etc = Path::new("/etc");
     if !root.iter().any(|(path, _)| path == etc) {
         root.insert(etc, Node::new(Content::Folder, 0o755))?;
     }
-    let mut archive = Vec::new();
-    root.write_cpio(&mut archive)?;
-    Ok(archive)
+    cpio_of(&root)
 }
 
 /// An engine always passes a user, a working directory and a `PATH`. Unless the image names the

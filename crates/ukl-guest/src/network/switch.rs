@@ -48,8 +48,13 @@ impl Switch {
         files::remove(&path)?;
         let socket = UnixDatagram::bind(path)?;
         socket.set_write_timeout(Some(Outlet::PATIENCE))?;
-        let (cable, on_arrival) = Default::default();
-        let port = Arc::new(Port { roster, seat, socket, cable, on_arrival });
+        let port = Arc::new(Port {
+            roster,
+            seat,
+            socket,
+            cable: Mutex::default(),
+            on_arrival: Mutex::default(),
+        });
 
         let receiver = Arc::clone(&port);
         thread::spawn(move || receiver.receive());
@@ -70,7 +75,9 @@ impl Switch {
 
     /// Calls `listener` now, and whenever a guest joins.
     pub fn follow_arrivals(&self, listener: Listener) {
-        lock(&self.0.on_arrival).insert(listener)();
+        let mut on_arrival = lock(&self.0.on_arrival);
+        listener();
+        *on_arrival = Some(listener);
     }
 }
 

@@ -17,7 +17,8 @@ use ukl_host::{process, tools};
 
 use super::PROGRAM;
 use crate::command_line::{clock_arguments, log_arguments};
-use crate::{Accel, Card, Clock, Device, Machine, Platform, kernel_command_line, open_vhost};
+use crate::tap::open_vhost;
+use crate::{Accel, Card, Clock, Device, Machine, Platform, kernel_command_line};
 
 /// The name by which QEMU's monitor knows the user-mode network.
 pub const USER_NETWORK_ID: &str = "net";
@@ -216,8 +217,9 @@ impl Options {
 
     fn add_tap(&mut self, queues: &[File], mac: &str, accel: Accel) -> Result<()> {
         let mut back_end = format!("tap,id=tap,fds={}", self.inherit_all(queues)?);
-        let vhosts: io::Result<Vec<_>> = queues.iter().map(|_| open_vhost()).collect();
-        if let (Accel::Kvm, Ok(vhosts)) = (accel, vhosts) {
+        if accel == Accel::Kvm
+            && let Ok(vhosts) = queues.iter().map(|_| open_vhost()).collect::<io::Result<Vec<_>>>()
+        {
             back_end += &format!(",vhost=on,vhostfds={}", self.inherit_all(&vhosts)?);
         }
         self.add("-netdev", &back_end);
