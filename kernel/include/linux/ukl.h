@@ -7,6 +7,7 @@
 #include <linux/signal_types.h>
 #include <uapi/linux/ukl.h>
 
+struct dentry;
 struct file;
 struct inode;
 struct kern_ipc_perm;
@@ -26,6 +27,9 @@ unsigned long __ukl_hwcap2(unsigned long hwcap2);
 bool __ukl_foreign_link(const struct inode *folder, const struct inode *link);
 void __ukl_judge_segment(struct file *file, const struct kern_ipc_perm *segment);
 bool __ukl_refuses_mmap(const struct file *file, unsigned long flags, unsigned long *vm_flags);
+void __ukl_mark_code(struct inode *inode, struct dentry *lower);
+bool __ukl_is_marked(const struct inode *inode);
+int __ukl_ask_init(unsigned int reboot_command);
 
 bool __ukl_first_write(struct vm_area_struct *vma, unsigned long address, unsigned long error_code,
 		       struct pt_regs *regs);
@@ -71,6 +75,9 @@ static __always_inline bool __ukl_keeps_cpu(struct task_struct *task)
 static inline void __ukl_exec(struct linux_binprm *bprm) { }
 static inline unsigned long __ukl_hwcap2(unsigned long hwcap2) { return hwcap2; }
 static inline void __ukl_judge_segment(struct file *file, const struct kern_ipc_perm *segment) { }
+static inline void __ukl_mark_code(struct inode *inode, struct dentry *lower) { }
+static inline bool __ukl_is_marked(const struct inode *inode) { return false; }
+static inline int __ukl_ask_init(unsigned int reboot_command) { return 0; }
 static inline bool __ukl_keeps_cpu(struct task_struct *task) { return false; }
 static inline sigset_t *__ukl_held_signals(void) { return NULL; }
 static inline void __ukl_wait_with_mask(void) { }

@@ -2,6 +2,7 @@
 # Entering and leaving the kernel. hooks.S and macros.S are only included.
 
 obj-y += gate.o frame.o trap.o smap.o iret.o dispatch.o task.o guard.o image.o boot.o
+obj-y += root.o main_process.o reboot.o
 obj-$(CONFIG_SECCOMP) += seccomp.o
 
 # The entry code runs before tracing and the sanitizers are safe.

@@ -14,7 +14,14 @@ void __ukl_ac_is_back(void);
 
 /* image.c */
 void __init __ukl_install_image(void);
-bool __ukl_is_application(const struct file *file);
+bool __ukl_is_embedded(const struct file *file);
+
+/* root.c */
+bool __ukl_is_root_application(const struct file *file);
+
+/* main_process.c */
+bool __ukl_is_main_process(void);
+void __ukl_log_main_program(const struct file *file);
 
 /* task.c */
 DECLARE_PER_CPU(unsigned long, __ukl_return_ip);

@@ -159,8 +159,12 @@ static bool is_foreign(const struct file *file)
 {
 	const struct inode *inode = file_inode(file);
 
-	/* Nothing can write the image's files, and /dev/zero gives only fresh memory. */
-	if (__ukl_is_application(file) || (S_ISCHR(inode->i_mode) && inode->i_rdev == DEV_ZERO))
+	/* Nothing can write these. */
+	if (__ukl_is_embedded(file) || __ukl_is_marked(inode))
+		return false;
+
+	/* It gives only fresh memory. */
+	if (S_ISCHR(inode->i_mode) && inode->i_rdev == DEV_ZERO)
 		return false;
 
 	if (is_stranger(inode->i_uid) || is_stranger(file->f_cred->uid))

@@ -37,7 +37,7 @@ static void *first_unfreed __initdata;
  * Context: Any context. Needs no lock, because the list does not change after
  * boot.
  */
-bool __ukl_is_application(const struct file *file)
+bool __ukl_is_embedded(const struct file *file)
 {
 	for (unsigned long i = 0; inodes && i < __ukl_image.files; i++) {
 		if (inodes[i] == file_inode(file))

@@ -47,7 +47,20 @@ bool __ukl_denies_tracer(struct task_struct *task, struct task_struct *tracer)
 }
 
 /*
- * Whether this exec enters ring 0: the new program is from the image, and both
+ * Whether @file is a program that the current task can run in ring 0, given the
+ * right. The main process has more of those than any other.
+ *
+ * Context: Process context. Does not sleep.
+ */
+static bool is_for_ring0(const struct file *file)
+{
+	if (__ukl_is_embedded(file) || __ukl_is_root_application(file))
+		return true;
+	return __ukl_is_main_process() && __ukl_is_marked(file_inode(file));
+}
+
+/*
+ * Whether this exec enters ring 0: the new program is meant for it, and both
  * the task and its tracer, if it has one, have the right.
  *
  * Context: Process context, from begin_new_exec(), while the task still has the
@@ -56,7 +69,7 @@ bool __ukl_denies_tracer(struct task_struct *task, struct task_struct *tracer)
  */
 static bool enters_ring0(const struct linux_binprm *bprm)
 {
-	if (!__ukl_is_application(bprm->file))
+	if (!is_for_ring0(bprm->file))
 		return false;
 
 	guard(rcu)();
@@ -129,6 +142,7 @@ void __ukl_exec(struct linux_binprm *bprm)
 		set_mask_bits(&current_thread_info()->syscall_work, OUR_WORK, 0);
 		current->thread.gsbase = 0;
 	}
+	__ukl_log_main_program(bprm->file);
 }
 
 /*

@@ -34,6 +34,15 @@
 
 #define UKL_SECTION_MAX_NS	1000000000
 
+/* An init that catches these gets them in place of a reboot(2). systemd has the same. */
+#define UKL_SIGNAL_POWER_OFF	38
+#define UKL_SIGNAL_RESTART	39
+
+/* The attribute that marks a program or a library in a root's image, and its one byte. */
+#define UKL_MARK_NAME		"trusted.overlay.ukl"
+#define UKL_MARK_CODE		'c'
+#define UKL_MARK_APPLICATION	'a'
+
 #define UKL_IMAGE_VERSION	1
 #define UKL_IMAGE_NAME_SIZE	240
 
