@@ -6,9 +6,11 @@ use std::process::Command;
 use anyhow::Result;
 use cargo_ukl::{Global, Ui};
 use clap::Args;
+use ukl_build::PACKAGE_TOOLS;
 use ukl_guest::export::DISK_TOOLS;
 use ukl_host::Cache;
 use ukl_host::tools::{self, Tool, tool};
+use ukl_image::squashfs;
 use ukl_manifest::{Mode, Origin};
 
 use crate::conformance::Conformance;
@@ -16,14 +18,18 @@ use crate::conformance::Conformance;
 /// The clients and debuggers that the guest tests drive.
 const TOOLS: &[Tool] = &[
     tool("/usr/lib/python3/dist-packages/prometheus_client", "python3-prometheus-client"),
+    tool("/usr/lib/python3/dist-packages/numpy", "python3-numpy"),
     tool("cmake", "cmake"),
     tool("curl", "curl"),
     tool("gdb", "gdb"),
     tool("git", "git"),
     tool("ip", "iproute2"),
+    tool("meson", "meson"),
     tool("musl-gcc", "musl-tools"),
+    tool("openssl", "openssl"),
     tool("perf", "linux-perf"),
     tool("pkg-config", "pkgconf"),
+    tool("psql", "postgresql-client"),
     tool("redis-benchmark", "redis-tools"),
     tool("skopeo", "skopeo"),
     tool("strace", "strace"),
@@ -55,8 +61,15 @@ pub struct Test {
 impl Test {
     pub fn run(self, global: &Global, ui: &Ui) -> Result<()> {
         let extra = if self.extended { &[EXTENDED_TOOLS, DISK_TOOLS].concat()[..] } else { &[] };
-        let needed =
-            [&Conformance::tools(), tools::VOLUME, TOOLS, &crate::codegen::needed(), extra];
+        let needed = [
+            &Conformance::tools(),
+            tools::VOLUME,
+            squashfs::TOOLS,
+            PACKAGE_TOOLS,
+            TOOLS,
+            &crate::codegen::needed(),
+            extra,
+        ];
         global.require(ui, &needed.concat())?;
 
         build_first_guests(global, ui)?;

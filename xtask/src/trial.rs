@@ -12,7 +12,7 @@ use signal_hook::consts::SIGTERM;
 use ukl_build::kernel::DebianKernel;
 use ukl_bundle::Bundle;
 use ukl_guest::{
-    Capture, Exit, Experiment, Flags, Guest, Handle, Mapping, OtherKernel, Outcome, Streams,
+    Capture, Exit, Experiment, Flags, Guest, Handle, Mapping, OtherKernel, Outcome, Plan, Streams,
     Supervisor, Text,
 };
 use ukl_host::{Cache, files};
@@ -186,10 +186,15 @@ impl<'a> Trial<'a> {
         }
     }
 
-    fn reserve(&self) -> Result<Guest> {
+    /// The guest that it is.
+    pub fn plan(&self) -> Result<Plan> {
         let mut plan = ukl_guest::resolve(self.flags.clone(), self.bundle.defaults())?;
         plan.startup.extend(self.startup.clone());
-        Guest::reserve(plan, self.cache)
+        Ok(plan)
+    }
+
+    fn reserve(&self) -> Result<Guest> {
+        Guest::reserve(self.plan()?, self.cache)
     }
 
     /// Boots once, with `work` beside and the output in `capture`. Returns the result of `work`.

@@ -6,9 +6,10 @@ use anyhow::Result;
 use signal_hook::consts::SIGKILL;
 use signal_hook::low_level::signal_name;
 use ukl_bundle::{Bundle, Sites};
-use ukl_elf::backtrace::{Symbols, Thread};
-use ukl_guest::{Crash, Event, Exit, Outcome, fast_paths};
-use ukl_host::{files, interrupt};
+use ukl_guest::code::{self, NamedFrame};
+use ukl_guest::{Crash, Event, Exit, Outcome, Plan, fast_paths};
+use ukl_host::interrupt;
+use ukl_image::libraries;
 
 use crate::Ui;
 
@@ -58,8 +59,9 @@ pub fn lost_fast_paths(ui: &Ui, bundle: &Bundle) -> Result<()> {
     Ok(())
 }
 
-/// A listener that prints what happens to a guest that boots `bundle`.
-pub fn events<'a>(ui: &'a Ui, bundle: &'a Bundle) -> impl Fn(Event) + 'a {
+/// A listener that prints what happens to a guest that boots `bundle` by `plan`.
+pub fn events<'a>(ui: &'a Ui, bundle: &'a Bundle, plan: &Plan) -> impl Fn(Event) + use<'a> {
+    let plan = plan.clone();
     move |event| match event {
         Event::Started(ports) => {
             for port in ports {
@@ -73,8 +75,10 @@ pub fn events<'a>(ui: &'a Ui, bundle: &'a Bundle) -> impl Fn(Event) + 'a {
             }
         }
         Event::Emulating(reason) => ui.note(&format!("Emulating, which is slow: {reason}")),
+        Event::Runs(_) => {}
+        Event::Note(text) => ui.note(&format!("note: {text}")),
         Event::Warning(text) => ui.note(&format!("warning: {text}")),
-        Event::Ended(ended) => outcome(ui, ended, bundle),
+        Event::Ended(ended) => outcome(ui, ended, bundle, &plan),
         Event::Failed(failure) => error(ui, failure),
         Event::Restarting { status, pause } => {
             ui.note(&format!(
@@ -86,7 +90,10 @@ pub fn events<'a>(ui: &'a Ui, bundle: &'a Bundle) -> impl Fn(Event) + 'a {
 }
 
 /// Says whatever the user should know about a run that the guest saw through.
-fn outcome(ui: &Ui, outcome: &Outcome, bundle: &Bundle) {
+fn outcome(ui: &Ui, outcome: &Outcome, bundle: &Bundle, plan: &Plan) {
+    if let Some(name) = outcome.missing_library.as_ref().filter(|_| outcome.exit != Exit::Code(0)) {
+        ui.note(&missing_library(name, bundle));
+    }
     let Exit::Signal(signal) = outcome.exit else { return };
     let signal = i32::from(signal);
     let name = signal_name(signal).map_or(format!("signal {signal}"), Into::into);
@@ -98,7 +105,7 @@ fn outcome(ui: &Ui, outcome: &Outcome, bundle: &Bundle) {
         if let Some(address) = crash.fault_address {
             text += &format!(" at address {address:#x}");
         }
-        match backtrace(crash, bundle) {
+        match backtrace(crash, bundle, plan) {
             Ok(frames) => text += &frames,
             Err(error) => text += &format!("\n  no backtrace: {error:#}"),
         }
@@ -106,20 +113,30 @@ fn outcome(ui: &Ui, outcome: &Outcome, bundle: &Bundle) {
     ui.note(&text);
 }
 
-/// The frames of a crashed thread, each on a new line.
-fn backtrace(crash: &Crash, bundle: &Bundle) -> Result<String> {
-    let registers = crash.registers.as_slice().try_into()?;
-    let thread = Thread { registers, stack_address: crash.stack_address, stack: &crash.stack };
-    let executable = files::read(&bundle.debug_executable())?;
-    let symbols = Symbols::read(&executable)?;
-    let frames = symbols.unwind(&thread).into_iter().flat_map(|address| symbols.frames(address));
+/// How to give the guest the library `name`, which the application has failed to load.
+fn missing_library(name: &str, bundle: &Bundle) -> String {
+    let remedy = if bundle.defaults().is_image {
+        "add its package, or copy it in with --file".into()
+    } else {
+        match libraries::find_on_host(name) {
+            Some(path) => format!("add `--library {}`", path.display()),
+            None => "name it with --library".into(),
+        }
+    };
+    format!("note: the guest has no {name}; {remedy}")
+}
 
+/// The frames of a crashed thread, each on a new line.
+fn backtrace(crash: &Crash, bundle: &Bundle, plan: &Plan) -> Result<String> {
+    let frames = code::backtrace(crash, bundle, plan)?;
     let mut text = String::new();
-    for (number, frame) in frames.take(MAX_FRAMES).enumerate() {
+    for (number, NamedFrame { frame, file }) in frames.iter().take(MAX_FRAMES).enumerate() {
         let function = frame.function.as_deref().unwrap_or("??");
         write!(text, "\n  #{number:<2} {:#010x} {function}", frame.address)?;
-        if let Some(location) = &frame.location {
-            write!(text, " at {location}")?;
+        match (&frame.location, file) {
+            (Some(location), _) => write!(text, " at {location}")?,
+            (None, Some(file)) => write!(text, " in {file}")?,
+            (None, None) => {}
         }
     }
     Ok(text)

@@ -7,7 +7,7 @@ use ukl_bundle::Bundle;
 use ukl_bundle::snapshot::Snapshot;
 use ukl_guest::{Flags, Guest, Plan};
 use ukl_host::Cache;
-use ukl_host::tools::{self, Tool};
+use ukl_host::tools::{self, Missing, Tool};
 use ukl_manifest::Mode;
 
 use crate::flags::AppArgs;
@@ -22,14 +22,19 @@ pub struct Target {
 }
 
 impl Target {
-    /// Finds what `args` name.
-    pub fn find(args: &AppArgs, cache: &Cache) -> Result<Self> {
-        Ok(Self { found: args.find(cache)?, mode: args.mode(), snapshot: None })
+    /// Finds what `args` name. Only then is it known whether that needs the tools for a root.
+    pub fn find(args: &AppArgs, global: &Global, ui: &Ui, cache: &Cache) -> Result<Self> {
+        let found = args.find(cache).or_else(|error| {
+            let Missing(tools) = error.downcast()?;
+            global.require(ui, &tools)?;
+            args.find(cache)
+        })?;
+        Ok(Self { found, mode: args.mode(), snapshot: None })
     }
 
     /// As [`Self::find`], but a snapshot is resumed. Any other command takes it for its bundle.
-    pub fn find_to_run(args: &AppArgs, cache: &Cache) -> Result<Self> {
-        let mut target = Self::find(args, cache)?;
+    pub fn find_to_run(args: &AppArgs, global: &Global, ui: &Ui, cache: &Cache) -> Result<Self> {
+        let mut target = Self::find(args, global, ui, cache)?;
         if let Found::Bundle(bundle) = &target.found {
             target.snapshot = Snapshot::find(bundle.dir())?;
         }
@@ -61,6 +66,7 @@ impl Target {
             Found::App(app) => {
                 let plan = ukl_guest::resolve(flags, app.defaults())?;
                 app.needs = plan.features_to_keep();
+                app.library_path = plan.library_path().cloned();
                 Ok(plan)
             }
             Found::Bundle(bundle) => match self.snapshot.clone() {

@@ -22,7 +22,7 @@ struct GuestCrate {
 
 const INIT: GuestCrate = GuestCrate {
     package: "ukl-init",
-    uses: &["ukl-protocol"],
+    uses: &["ukl-protocol", "ukl-sys"],
     // As a PIE it shares no address with the application, so breakpoints cannot confuse them.
     args: &["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols", "-Copt-level=s"],
     product: "ukl-init",

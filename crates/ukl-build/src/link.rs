@@ -1,9 +1,12 @@
 //! From the application's object to a static executable that knows the kernel's addresses.
 
-use std::fmt::Write;
+use std::fmt::Write as _;
+use std::fs::File;
+use std::io::Write as _;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use ukl_elf::trailer::Trailer;
 use ukl_elf::{IMPORT_PREFIX, PREFIX, scan};
 use ukl_host::cache::Scratch;
 use ukl_host::process::{isolated, output};
@@ -44,21 +47,29 @@ impl Builder<'_> {
     ) -> Result<PathBuf> {
         let libc = self.libc(if kernel.is_some() { Libc::Ukl } else { Libc::Stock })?;
         let shortcuts = self.shortcuts_library()?;
-        let object = loaded.object().context("it was not linked by $CC or $CXX")?;
+        let Trailer { object, payload } =
+            loaded.trailer().context("it was not linked by $CC or $CXX")?;
+        let stack =
+            if scan::has_executable_stack(&loaded.data)? { "execstack" } else { "noexecstack" };
         let mut key = self.compiler.clone().with(object).with_name(libc).with_name(shortcuts);
         key = key.with_name(kernel.unwrap_or(Path::new(""))).with([gate as u8]);
+        key = key.with(payload).with(stack);
 
         let title = format!("Linking {}", loaded.program.name);
         recipe::LINKED.entry(self.cache, key, &title, |job, out| {
             let work = Scratch::new(out.join("work"))?;
             let whole = add_runtime(job, work.path(), object, libc, shortcuts)?;
             let imports = imports_script(&whole, kernel, gate)?;
-            let linked = link_prefixed(job, work.path(), &whole, &imports)?;
+            let linked = link_prefixed(job, work.path(), &whole, &imports, stack)?;
             ukl_elf::verify_executable(&linked)?;
 
             files::write_executable(&out.join(FULL), ukl_elf::unprefix_symbols(&linked)?)?;
             job.run(isolated("objcopy").args(["--strip-debug", FULL, STRIPPED]).current_dir(out))?;
-            job.run(isolated("objcopy").args(["--strip-all", FULL, BARE]).current_dir(out))
+            job.run(isolated("objcopy").args(["--strip-all", FULL, BARE]).current_dir(out))?;
+            for name in [STRIPPED, BARE] {
+                File::options().append(true).open(out.join(name))?.write_all(payload)?;
+            }
+            Ok(())
         })
     }
 }
@@ -107,13 +118,20 @@ fn imports_script(whole: &[u8], kernel: Option<&Path>, gate: Gate) -> Result<Str
 }
 
 /// Prefixes the object's symbols, so that only its imports can bind to the kernel, and links it.
-fn link_prefixed(job: &Job, work: &Path, whole: &[u8], imports_script: &str) -> Result<Vec<u8>> {
+/// `stack` is the linker's keyword for whether code can run there.
+fn link_prefixed(
+    job: &Job,
+    work: &Path,
+    whole: &[u8],
+    imports_script: &str,
+    stack: &str,
+) -> Result<Vec<u8>> {
     files::write(&work.join("prefixed.o"), ukl_elf::prefix_symbols(whole)?)?;
     files::write(&work.join("imports.ld"), imports_script)?;
 
     let mut ld = isolated("ld");
     ld.args(["-static", "--gc-sections", "--eh-frame-hdr", "--build-id"]);
-    ld.args(["-z", "relro", "-z", "noexecstack"]);
+    ld.args(["-z", "relro", "-z", stack]);
     ld.args(["-e", &format!("{PREFIX}_start"), "-o", "linked", "prefixed.o", "imports.ld"]);
     job.run(ld.current_dir(work))?;
     files::read(&work.join("linked"))

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use ukl_elf::trailer::{self, Trailer};
 use ukl_host::files;
 
 /// A compiled application.
@@ -33,8 +34,8 @@ impl Program {
 }
 
 impl Loaded<'_> {
-    /// The object that the compiler wrappers appended. A prebuilt file has none.
-    pub fn object(&self) -> Option<&[u8]> {
-        ukl_elf::trailer::decode(&self.data)
+    /// What the compiler wrappers appended. A prebuilt file has none.
+    pub fn trailer(&self) -> Option<Trailer<'_>> {
+        trailer::decode(&self.data)
     }
 }

@@ -92,11 +92,33 @@ pub const APP_FROM_SCRIPT: Recipe = Recipe {
     assets: &[],
 };
 
-pub const IMAGE: Recipe = Recipe {
+/// It holds packages as apt served them, so a new library does not make it again.
+pub const PACKAGE_ROOT: Recipe = Recipe {
+    kind: "root",
+    code: &[
+        "ukl-build/root/mod.rs",
+        "ukl-build/root/packages.rs",
+        "ukl-build/root/tmpfiles.rs",
+        "ukl-elf/sites/screen.rs",
+        "ukl-image/archive.rs",
+        "ukl-image/layer.rs",
+        "ukl-image/listing.rs",
+        "ukl-image/node.rs",
+        "ukl-image/squashfs.rs",
+    ],
+    assets: &[],
+};
+
+pub const IMAGE_ROOT: Recipe = Recipe {
+    kind: "image",
+    code: &["ukl-build/root/mod.rs", "ukl-elf/sites/screen.rs", "ukl-image"],
+    assets: &[LOCK_FILE, BINDINGS],
+};
+
+pub const START: Recipe = Recipe {
     kind: "image",
     code: &[
-        "ukl-build/app/image",
-        "ukl-build/app/prebuilt.rs",
+        "ukl-build/app/rooted",
         "ukl-build/program.rs",
         "ukl-bundle",
         "ukl-elf",
@@ -104,6 +126,12 @@ pub const IMAGE: Recipe = Recipe {
         "ukl-manifest",
     ],
     assets: &[LOCK_FILE],
+};
+
+pub const ROOT_CODE: Recipe = Recipe {
+    kind: "executable",
+    code: &["ukl-build/rewrite.rs", "ukl-build/root", "ukl-bundle", "ukl-elf", "ukl-image"],
+    assets: &[LOCK_FILE, BINDINGS],
 };
 
 pub const LINKED: Recipe =
@@ -117,7 +145,15 @@ pub const REWRITTEN: Recipe = Recipe {
 
 pub const BUNDLE: Recipe = Recipe {
     kind: "bundle",
-    code: &["ukl-build/bundle.rs", "ukl-build/program.rs", "ukl-bundle", "ukl-elf", "ukl-manifest"],
+    code: &[
+        "ukl-build/bundle.rs",
+        "ukl-build/memory.rs",
+        "ukl-build/program.rs",
+        "ukl-bundle",
+        "ukl-elf",
+        "ukl-image",
+        "ukl-manifest",
+    ],
     assets: &[LOCK_FILE, BINDINGS],
 };
 
@@ -197,7 +233,7 @@ fn source_files() -> Vec<SourceFile> {
 mod tests {
     use super::*;
 
-    const ALL: [Recipe; 19] = [
+    const ALL: [Recipe; 22] = [
         APT_PACKAGE,
         DOWNLOAD,
         FRAGMENT,
@@ -212,7 +248,10 @@ mod tests {
         OBJECT,
         APP_FROM_OBJECTS,
         APP_FROM_SCRIPT,
-        IMAGE,
+        PACKAGE_ROOT,
+        IMAGE_ROOT,
+        START,
+        ROOT_CODE,
         LINKED,
         REWRITTEN,
         BUNDLE,
@@ -220,11 +259,12 @@ mod tests {
     ];
 
     /// These only choose the inputs of a stage, which are in its key, or make no entry.
-    const IN_NO_RECIPE: [&str; 13] = [
+    const IN_NO_RECIPE: [&str; 15] = [
         "app/cargo.rs",
         "app/find.rs",
         "app/manifest.rs",
         "app/mod.rs",
+        "app/prebuilt.rs",
         "assets.rs",
         "calls.rs",
         "contents.rs",
@@ -233,6 +273,7 @@ mod tests {
         "lib.rs",
         "recipe.rs",
         "sources/apt.rs",
+        "sources/apt_sources.rs",
         "sources/mod.rs",
     ];
 
@@ -261,7 +302,7 @@ mod tests {
 
     #[test]
     fn whatever_rewrites_or_embeds_an_executable_depends_on_all_of_ukl_elf() {
-        for recipe in [LINKED, REWRITTEN, BUNDLE] {
+        for recipe in [LINKED, REWRITTEN, ROOT_CODE, BUNDLE] {
             for file in ["ukl-elf/scan.rs", "ukl-elf/sites/mod.rs", "ukl-elf/embed.rs"] {
                 assert!(source_files().iter().any(|source| source.path == *file), "{file}");
                 assert!(recipe.covers(file.as_ref()), "{} lacks {file}", recipe.kind);
@@ -281,7 +322,16 @@ mod tests {
 
     #[test]
     fn a_new_library_rebuilds_no_slow_stage() {
-        let slow = [APT_PACKAGE, DOWNLOAD, KERNEL, GLIBC, TOOLCHAIN, OBJECT, APP_FROM_SCRIPT];
+        let slow = [
+            APT_PACKAGE,
+            PACKAGE_ROOT,
+            DOWNLOAD,
+            KERNEL,
+            GLIBC,
+            TOOLCHAIN,
+            OBJECT,
+            APP_FROM_SCRIPT,
+        ];
         for recipe in slow {
             let has_lock_file = recipe.assets.iter().any(|prefix| LOCK_FILE.starts_with(prefix));
             assert!(!has_lock_file, "{}", recipe.kind);

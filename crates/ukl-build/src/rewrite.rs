@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use ukl_bundle::Sites;
-use ukl_elf::{scan, sites};
+use ukl_elf::scan;
+use ukl_elf::sites::{self, Site};
 use ukl_host::{Key, files};
 
 use crate::program::Loaded;
@@ -49,15 +50,25 @@ impl Builder<'_> {
     }
 }
 
+/// The gate's address in the `kernel` entry.
+pub(crate) fn gate_of(kernel: &Path) -> Result<u64> {
+    Ok(scan::resolve(&files::read(&kernel.join("vmlinux"))?, &["__ukl_gate".into()])?[0])
+}
+
+/// Adds one file's `sites` to `totals`.
+pub(crate) fn count(totals: &mut Sites, sites: &[Site]) {
+    let kept = sites.iter().filter(|site| site.obstacle.is_some()).count();
+    totals.kept += kept;
+    totals.rewritten += sites.len() - kept;
+}
+
 fn rewrite_all(programs: &[Loaded], kernel: &Path, out: &Path) -> Result<Sites> {
-    let gate = scan::resolve(&files::read(&kernel.join("vmlinux"))?, &["__ukl_gate".into()])?[0];
+    let gate = gate_of(kernel)?;
     let mut totals = Sites::default();
     for (index, Loaded { program, data }) in programs.iter().enumerate() {
         let (rewritten, sites) = sites::rewrite(data, gate)
             .with_context(|| format!("cannot rewrite {}", program.name))?;
-        let kept = sites.iter().filter(|site| site.obstacle.is_some()).count();
-        totals.kept += kept;
-        totals.rewritten += sites.len() - kept;
+        count(&mut totals, &sites);
         files::write_executable(&out.join(index.to_string()), rewritten)?;
     }
     Ok(totals)

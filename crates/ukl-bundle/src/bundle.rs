@@ -7,25 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use ukl_host::{files, sha256_of_file};
+use ukl_image::{Data, Links, Tree};
 use ukl_manifest::{Feature, KernelOption, Mode, Run};
+use walkdir::WalkDir;
 
-use crate::{Defaults, KernelPart, Launch, versioned};
-
-/// The names of the files in a bundle.
-pub mod file_name {
-    /// The [`Bundle`](super::Bundle), as JSON.
-    pub const DESCRIPTION: &str = ukl_host::files::BUNDLE_MARKER;
-    /// The kernel.
-    pub const VMLINUX: &str = "vmlinux";
-    /// The kernel's configuration.
-    pub const CONFIG: &str = "config";
-    /// The folder of the guest's files.
-    pub const ROOT: &str = "root";
-    /// A container image's files.
-    pub const LAYER: &str = "layer.tar";
-    /// The application, with its debug information.
-    pub const DEBUG_EXECUTABLE: &str = "app.debug";
-}
+use crate::{Defaults, KernelPart, Launch, file_name, guest_files, versioned};
 
 /// What became of the `syscall` instructions in prebuilt files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -70,13 +56,16 @@ pub struct Bundle {
     pub launch: Launch,
     /// Defaults for running it.
     pub run: Run,
+    /// The guest's files that the application may load as it runs. A small guest goes without.
+    #[serde(default)]
+    pub companions: Vec<PathBuf>,
     /// The SHA-256 of each file, by its path in the bundle.
     pub sha256: BTreeMap<PathBuf, String>,
 }
 
 impl Bundle {
     /// The newest format that this release writes and reads.
-    pub const VERSION: u32 = 1;
+    pub const VERSION: u32 = 2;
 
     /// Begins the description of a new bundle, for the application at `path` in the guest.
     pub fn new(path: &Path, mode: Mode, defaults: Defaults) -> Self {
@@ -96,15 +85,20 @@ impl Bundle {
             protocol: 0,
             launch: defaults.launch,
             run: defaults.run,
+            companions: Vec::new(),
             sha256: BTreeMap::new(),
         }
     }
 
-    /// Completes the bundle whose files are in `dir`: adds their hashes, and writes the description.
-    pub fn write(mut self, dir: &Path) -> Result<()> {
-        for name in files::list(dir)? {
-            let hash = sha256_of_file(&dir.join(&name))?;
-            self.sha256.insert(name, hash);
+    /// Completes the bundle whose other files are in `dir`: stores those for the guest's `memory`,
+    /// adds each hash that it lacks, and writes the description.
+    pub fn write(mut self, dir: &Path, memory: &Tree, init: &Path) -> Result<()> {
+        guest_files::write(memory, dir)?;
+        files::copy(init, &dir.join(file_name::ROOT).join(file_name::INIT))?;
+        for name in files_in(dir)? {
+            if !self.sha256.contains_key(&name) {
+                self.sha256.insert(name.clone(), sha256_of_file(&dir.join(name))?);
+            }
         }
         let json = serde_json::to_string_pretty(&self)?;
         files::write(&dir.join(file_name::DESCRIPTION), json + "\n")
@@ -145,7 +139,7 @@ impl Bundle {
         Defaults {
             run: self.run.clone(),
             launch: self.launch.clone(),
-            is_image: self.layer().is_some(),
+            is_image: self.has(file_name::LAYER) || self.has(file_name::ROOT_IMAGE),
         }
     }
 
@@ -162,10 +156,39 @@ impl Bundle {
         files::read_text(&self.dir.join(file_name::CONFIG))
     }
 
-    /// A container image's files, if it is one.
-    pub fn layer(&self) -> Option<PathBuf> {
-        let has_layer = self.sha256.contains_key(Path::new(file_name::LAYER));
-        has_layer.then(|| self.dir.join(file_name::LAYER))
+    /// The files for the guest's memory, less init. With a root on disk, they go over its files.
+    pub fn files(&self) -> Result<Tree> {
+        match self.version {
+            1 => guest_files::read_format_1(&self.dir, self.has(file_name::LAYER)),
+            _ => guest_files::read(&self.dir),
+        }
+    }
+
+    /// The guest's first process.
+    pub fn init(&self) -> Result<Data> {
+        let path = self.root().join(file_name::INIT);
+        let size =
+            path.metadata().with_context(|| format!("cannot read {}", path.display()))?.len();
+        Ok(Data::on_host(path, size))
+    }
+
+    /// The images of its root on disk, the topmost first. It may have none.
+    pub fn root_images(&self) -> Vec<PathBuf> {
+        let names = [file_name::CODE_IMAGE, file_name::ROOT_IMAGE].into_iter();
+        names.filter(|name| self.has(name)).map(|name| self.dir.join(name)).collect()
+    }
+
+    /// The files of that root, before any was changed for ring 0.
+    pub fn root_on_disk(&self) -> Result<Tree> {
+        if !self.has(file_name::ROOT_IMAGE) {
+            return Ok(Tree::default());
+        }
+        let listing = guest_files::read_listing(&self.dir.join(file_name::ROOT_LISTING))?;
+        listing.into_packed_tree(&self.dir.join(file_name::ROOT_IMAGE))
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.sha256.contains_key(Path::new(name))
     }
 
     /// The kernel, with the application in it unless the mode is `linux`.
@@ -173,7 +196,7 @@ impl Bundle {
         self.dir.join(file_name::VMLINUX)
     }
 
-    /// The files of the guest's root, with init among them.
+    /// The folder with the contents of the guest's files, init among them.
     pub fn root(&self) -> PathBuf {
         self.dir.join(file_name::ROOT)
     }
@@ -195,8 +218,7 @@ impl Bundle {
             ours.extend(old.sha256.into_keys());
             ours.insert(file_name::DESCRIPTION.into());
         }
-        let stranger = files::list(out)?.into_iter().find(|name| !ours.contains(name));
-        if let Some(name) = stranger.or_else(|| files::skipped(out)) {
+        if let Some(name) = files_in(out)?.into_iter().find(|name| !ours.contains(name)) {
             bail!("{} holds {}, which is not part of a bundle", out.display(), name.display());
         }
         Ok(())
@@ -204,13 +226,29 @@ impl Bundle {
 
     /// Copies the bundle's own files into the folder `out`, and none of a snapshot's.
     pub fn copy_files(&self, out: &Path) -> Result<()> {
-        use file_name::{CONFIG, DEBUG_EXECUTABLE, DESCRIPTION, LAYER, ROOT, VMLINUX};
-        for name in [DESCRIPTION, VMLINUX, CONFIG, ROOT, LAYER, DEBUG_EXECUTABLE] {
-            if let Ok(source) = fs::canonicalize(self.dir.join(name)) {
-                files::copy_tree(&source, &out.join(name))?;
+        self.copy_all_but(&[], out)
+    }
+
+    /// The same, for a copy that only ukl uses. It shares the large images where it can.
+    pub fn share_files(&self, out: &Path) -> Result<()> {
+        files::create_dir(out)?;
+        let mut shared = self.root_images();
+        shared.retain(|image| {
+            fs::hard_link(image, out.join(image.file_name().unwrap_or_default())).is_ok()
+        });
+        self.copy_all_but(&shared, out)
+    }
+
+    fn copy_all_but(&self, left_out: &[PathBuf], out: &Path) -> Result<()> {
+        let mut tree = Tree::default();
+        for name in file_name::ALL {
+            let path = self.dir.join(name);
+            if path.exists() && !left_out.contains(&path) {
+                tree.add(&path, name.as_ref(), Links::Follow)?;
             }
         }
-        Ok(())
+        files::create_dir(out)?;
+        tree.write_to(out)
     }
 
     /// Copies the bundle to `out`, which changes only once the copy is whole.
@@ -227,4 +265,16 @@ impl Bundle {
         }
         files::rename(&staging.path().join("new"), &out)
     }
+}
+
+/// Every file in `dir`, by its path there.
+fn files_in(dir: &Path) -> Result<Vec<PathBuf>> {
+    let mut names = Vec::new();
+    for entry in WalkDir::new(dir) {
+        let entry = entry?;
+        if entry.path().is_file() {
+            names.push(entry.path().strip_prefix(dir)?.to_owned());
+        }
+    }
+    Ok(names)
 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use ukl_manifest::{GuestPath, Run, Size};
+use ukl_manifest::{Run, User, Workdir};
+
+use crate::Accounts;
 
 /// An application's own settings, from its manifest and its container image.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -12,11 +14,11 @@ pub struct Defaults {
     pub run: Run,
     /// The image's command.
     pub launch: Launch,
-    /// Whether the guest's files are a container image's, which brings its own shell.
+    /// Whether the guest has a whole root, from an image or from packages, and so its own shell.
     pub is_image: bool,
 }
 
-/// How an application from a container image starts.
+/// How an application starts in a root from a container image or from packages.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Launch {
@@ -26,9 +28,11 @@ pub struct Launch {
     pub default_args: Vec<String>,
     /// The command is a script that starts the application.
     pub launcher: bool,
+    /// The root's users and groups.
+    pub accounts: Accounts,
 }
 
-/// What a container image's configuration says about running it.
+/// What a container image's configuration says about running it. Packages get the like.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ImageSettings {
     /// Its entrypoint and command.
@@ -36,11 +40,9 @@ pub struct ImageSettings {
     /// Its variables.
     pub env: BTreeMap<String, String>,
     /// Its working directory.
-    pub workdir: Option<GuestPath>,
+    pub workdir: Option<Workdir>,
     /// Its user and group.
-    pub user: Option<(u32, u32)>,
-    /// Enough memory for the application and the image's files.
-    pub memory: Option<Size>,
+    pub user: Option<User>,
 }
 
 impl Defaults {
@@ -56,7 +58,6 @@ impl Defaults {
             env,
             workdir: manifest.workdir.or(image.workdir),
             user: manifest.user.or(image.user),
-            memory: manifest.memory.or(image.memory),
             ..manifest
         };
         Self { run, launch: image.launch, is_image }

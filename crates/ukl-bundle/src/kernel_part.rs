@@ -17,6 +17,8 @@ pub enum KernelPart {
     Pci,
     #[serde(rename = "System V IPC")]
     SystemVIpc,
+    #[serde(rename = "a root on disk")]
+    RootOnDisk,
     #[serde(rename = "access to other processes")]
     CrossMemoryAccess,
     Epoll,

@@ -4,15 +4,19 @@
 //! for the new field, or a new version. This crate builds nothing and runs nothing.
 //! docs/bundles.md describes the formats.
 
+mod accounts;
 mod bundle;
 mod defaults;
+pub mod file_name;
+mod guest_files;
 mod kernel_part;
 pub mod snapshot;
 pub mod state;
 mod versioned;
 pub mod volume;
 
-pub use bundle::{Bundle, Sites, file_name};
+pub use accounts::{Accounts, Identity};
+pub use bundle::{Bundle, Sites};
 pub use defaults::{Defaults, ImageSettings, Launch};
 pub use kernel_part::KernelPart;
 

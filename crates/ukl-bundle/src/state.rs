@@ -31,6 +31,21 @@ pub struct State {
     pub restarts: u32,
     /// How far it has come.
     pub phase: Phase,
+    /// Whether it has ended with its volumes unsynced.
+    #[serde(default)]
+    pub unsynced: bool,
+    /// What its main process runs, if it has a root on disk and a kernel that tells.
+    #[serde(default)]
+    pub program: Option<Program>,
+}
+
+/// The program of a guest's main process.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    /// Its file name.
+    pub name: String,
+    /// Whether it runs in ring 0.
+    pub in_ring0: bool,
 }
 
 /// How far a detached guest has come.

@@ -8,7 +8,7 @@ use std::mem::{offset_of, size_of};
 
 use object::build::elf::{Builder, SectionData};
 use object::read::elf::{ProgramHeader, SectionHeader, Sym};
-use object::{SectionIndex, elf};
+use object::{Object, ObjectSection, SectionIndex, elf};
 use ukl_sys::{UKL_IMAGE_NAME_SIZE, UKL_IMAGE_VERSION, ukl_image, ukl_image_file};
 
 use crate::layout::{self, PAGE, put};
@@ -16,6 +16,8 @@ use crate::{Error, LE, PREFIX, Result, parse};
 
 /// The kernel's `struct ukl_image`, which says what is embedded and how to run it.
 pub(crate) const DESCRIPTOR: &str = "__ukl_image";
+
+const IMAGE_SECTION: &str = ".ukl.image";
 
 /// The kernel owns the rest of the large page in which it ends, and a bzImage needs this too.
 const IMAGE_ALIGN: u64 = 2 << 20;
@@ -73,6 +75,24 @@ pub fn load_end(vmlinux: &[u8]) -> Result<u64> {
     end.ok_or_else(|| Error::Unsuitable("it has nothing to load".to_owned()))
 }
 
+/// The content of the file that is embedded in `vmlinux` under `name`, if any is.
+pub fn embedded_file<'a>(vmlinux: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let image = parse(vmlinux).ok()?.section_by_name(IMAGE_SECTION)?.data().ok()?;
+    let field = |entry: &[u8], offset: usize| {
+        entry[offset..].first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes) as usize)
+    };
+    // The first file comes straight after the table.
+    let first_entry = image.get(..size_of::<ukl_image_file>())?;
+    let table = image.get(..field(first_entry, offset_of!(ukl_image_file, offset)))?;
+
+    let entry = table.chunks_exact(size_of::<ukl_image_file>()).find(|entry| {
+        let stored = entry[offset_of!(ukl_image_file, name)..].split(|&byte| byte == 0).next();
+        stored == Some(name.as_bytes())
+    })?;
+    let rest = image.get(field(entry, offset_of!(ukl_image_file, offset))..)?;
+    rest.get(..field(entry, offset_of!(ukl_image_file, size)))
+}
+
 /// A table of `ukl_image_file`, then the files.
 fn pack(executables: &[Executable]) -> Result<Vec<u8>> {
     let mut image = vec![0; executables.len() * size_of::<ukl_image_file>()];
@@ -87,6 +107,8 @@ fn pack(executables: &[Executable]) -> Result<Vec<u8>> {
         put(entry, offset_of!(ukl_image_file, name), name.as_bytes());
         image.extend_from_slice(data);
     }
+    // The kernel takes an empty image for none at all. An application may be in a root on disk.
+    image.resize(image.len().max(1), 0);
     Ok(image)
 }
 
@@ -118,7 +140,7 @@ fn add_segment(kernel: &mut Builder, image: Vec<u8>, address: u64) -> Result<()>
     let size = image.len() as u64;
 
     let section = kernel.sections.add();
-    section.name = ".ukl.image".into();
+    section.name = IMAGE_SECTION.into();
     section.sh_type = elf::SHT_PROGBITS;
     section.sh_flags = elf::SHF_ALLOC.into();
     section.sh_addr = virtual_address;

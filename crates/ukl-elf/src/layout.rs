@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use object::LittleEndian;
 use object::elf::{self, ProgramHeader64};
-use object::read::elf::ProgramHeader;
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 
 use crate::{ElfFile, LE};
 
@@ -35,6 +35,29 @@ pub fn bytes_from<'a>(file: &ElfFile<'a>, address: u64) -> Option<&'a [u8]> {
         let offset = address.checked_sub(segment.p_vaddr(LE))?;
         bytes.get(offset as usize..).filter(|rest| !rest.is_empty())
     })
+}
+
+/// The address at which the byte at `offset` in the file is loaded.
+pub fn address_of(file: &ElfFile, offset: u64) -> Option<u64> {
+    load_segments(file).find_map(|segment| {
+        let within = offset.checked_sub(segment.p_offset(LE))?;
+        (within < segment.p_filesz(LE)).then(|| segment.p_vaddr(LE).wrapping_add(within))
+    })
+}
+
+/// Where in the file its table of sections is.
+pub fn section_table(file: &ElfFile) -> Range<usize> {
+    let start = file.elf_header().e_shoff(LE) as usize;
+    start..start + size_of_val(file.elf_section_table().iter().as_slice())
+}
+
+/// What has been appended to the file: the bytes after all that its headers describe.
+pub fn appended<'a>(file: &ElfFile<'a>) -> &'a [u8] {
+    let segments = file.elf_program_headers().iter().map(|segment| segment.file_range(LE));
+    let sections = file.elf_section_table().iter().filter_map(|section| section.file_range(LE));
+    let ends = segments.chain(sections).map(|(start, size)| start.saturating_add(size) as usize);
+    let end = ends.fold(section_table(file).end, usize::max);
+    file.data().get(end..).unwrap_or_default()
 }
 
 /// Overwrites part of a record, such as one field of a header.

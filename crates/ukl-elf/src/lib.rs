@@ -10,10 +10,11 @@ mod layout;
 mod prefix;
 pub mod scan;
 pub mod sites;
+pub mod start;
 pub mod trailer;
 mod verify;
 
-pub use embed::{Executable, Settings, embed, load_end};
+pub use embed::{Executable, Settings, embed, embedded_file, load_end};
 pub use prefix::{prefix_symbols, unprefix_symbols};
 pub use verify::{verify_executable, verify_image};
 

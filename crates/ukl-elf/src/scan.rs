@@ -43,6 +43,8 @@ pub struct Needs {
     /// Whether those are `DT_RUNPATH`, which glibc applies to this file's own libraries only. The
     /// older `DT_RPATH` applies to their libraries too.
     pub is_runpath: bool,
+    /// The name by which other files ask for it.
+    pub soname: Option<String>,
 }
 
 /// What an x86-64 executable or shared library needs.
@@ -57,30 +59,16 @@ pub fn needs(data: &[u8]) -> Result<Needs> {
         libraries: file.libraries.iter().map(ToString::to_string).collect(),
         folders: lists.iter().flat_map(|list| list.split(':')).map(Into::into).collect(),
         is_runpath,
+        soname: file.soname.map(Into::into),
     })
 }
 
-/// The function in which the program's own code begins, as a debugger names it. It is `None`
-/// if the executable has no symbols, or no fixed address.
-pub fn main_function(data: &[u8]) -> Result<Option<String>> {
+/// Whether the executable asks for a stack on which code can run.
+pub fn has_executable_stack(data: &[u8]) -> Result<bool> {
     let file = parse(data)?;
-    if file.elf_header().e_type(LE) != elf::ET_EXEC {
-        return Ok(None);
-    }
-    let mains = file
-        .symbols()
-        .filter_map(|symbol| symbol.name().ok())
-        .filter(|name| name.contains("main"))
-        .map(|name| addr2line::demangle_auto(name.into(), None).into_owned())
-        .filter(|name| is_main(name));
-    // A Rust or Go program may have C's `main` too, and its own has the longer name.
-    Ok(mains.max_by_key(String::len))
-}
-
-/// Whether `name` is C's `main`, Rust's `CRATE::main` or Go's `main.main`.
-fn is_main(name: &str) -> bool {
-    let within_crate = name.split_once("::").map_or(name, |(_, rest)| rest);
-    matches!(within_crate, "main" | "main.main")
+    let mut segments = file.elf_program_headers().iter();
+    let stack = segments.find(|segment| segment.p_type(LE) == elf::PT_GNU_STACK);
+    Ok(stack.is_some_and(|stack| stack.p_flags(LE) & elf::PF_X != 0))
 }
 
 /// Whether the file has a global definition of `name`.

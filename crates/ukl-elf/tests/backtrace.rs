@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use ukl_elf::backtrace::{Symbols, Thread};
+use ukl_elf::backtrace::{Symbols, Thread, unwind};
 
 /// It crashes in the way that its argument names. Its handler then prints the registers, in
 /// DWARF's order, and the stack.
@@ -100,7 +100,7 @@ impl Crash {
         let symbols = Symbols::read(&self.executable).unwrap();
         let stack_address = self.registers[7];
         let thread = Thread { registers: self.registers, stack_address, stack: &self.stack };
-        let addresses = symbols.unwind(&thread);
+        let addresses = unwind(&thread, |address| Some((&symbols, address)));
         let frames = addresses.into_iter().flat_map(|address| symbols.frames(address));
         frames.map(|frame| frame.function.unwrap_or("??".to_owned())).collect()
     }

@@ -62,12 +62,9 @@ impl Agent {
         }
     }
 
-    /// The next of perf's records, or `None` once the guest has ended.
-    pub(crate) fn perf_records(&mut self) -> Option<Vec<u8>> {
-        match self.receive() {
-            Ok(Frame::Data(_, records)) => Some(records),
-            _ => None,
-        }
+    /// The next of perf's records, or of the maps that they need. It is `None` once the guest has ended.
+    pub(crate) fn sampled(&mut self) -> Option<Frame<Reply>> {
+        self.receive().ok()
     }
 
     /// Whether [`Agent::exec`] would find `program`.

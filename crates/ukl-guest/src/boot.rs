@@ -4,9 +4,10 @@ use std::net::Ipv4Addr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rustix::rand::{GetRandomFlags, getrandom};
 use ukl_bundle::Bundle;
+use ukl_manifest::Limit;
 use ukl_protocol::{Boot, Bytes, Interface, Names, Transport, user_network};
 use ukl_vm::{Accel, Clock};
 
@@ -16,18 +17,30 @@ const SEED_BYTES: usize = 64;
 
 /// The description with which the init of `bundle` carries out `plan`.
 pub fn describe(plan: &Plan, bundle: &Bundle) -> Result<Boot> {
+    ensure!(
+        plan.setup.is_empty() || bundle.protocol >= 2,
+        "--setup needs a bundle of this release; build it again"
+    );
     let mut boot = Boot {
         command: command(plan, bundle),
         launcher: plan.launcher,
         env: plan.env.iter().map(|(name, value)| (name.to_bytes(), value.to_bytes())).collect(),
         user: plan.user,
+        groups: plan.groups.clone(),
         limits: plan.limits.iter().map(|(&limit, &value)| (limit as u32, value as u64)).collect(),
         sysctls: plan.sysctls.clone().into_iter().collect(),
         startup: plan.startup.iter().map(Text::to_bytes).collect(),
+        setup: plan.setup.iter().map(Text::to_bytes).collect(),
         beside: plan.beside.iter().map(Text::to_bytes).collect(),
         terminal: plan.terminal,
+        application: bundle.path.clone().into_bytes(),
+        // A tracer or a debugger is an ordinary process.
+        main_process: bundle.mode.is_ring0()
+            && !bundle.root_images().is_empty()
+            && plan.under.is_none(),
         ..Boot::default()
     };
+    fit_file_limit(&mut boot);
     if let Some(workdir) = &plan.workdir {
         boot.workdir = bytes(workdir.as_path());
     }
@@ -58,6 +71,24 @@ pub fn describe(plan: &Plan, bundle: &Bundle) -> Result<Boot> {
         boot.interfaces.push(Interface { mac: None, addressing, fallback: false });
     }
     Ok(boot)
+}
+
+/// Linux allows no process more open files than a sysctl says, and that has no "unlimited".
+fn fit_file_limit(boot: &mut Boot) {
+    const CEILING: &str = "fs.nr_open";
+    const DEFAULT_CEILING: u64 = 1 << 20;
+    let chosen = boot.sysctls.iter().find(|(name, _)| name.replace('/', ".") == CEILING);
+    let chosen = chosen.and_then(|(_, value)| value.parse().ok());
+
+    for (_, limit) in
+        boot.limits.iter_mut().filter(|(resource, _)| *resource == Limit::Nofile as u32)
+    {
+        if *limit == u64::MAX {
+            *limit = chosen.unwrap_or(DEFAULT_CEILING);
+        } else if *limit > DEFAULT_CEILING && chosen.is_none() {
+            boot.sysctls.push((CEILING.into(), limit.to_string()));
+        }
+    }
 }
 
 /// The addresses of the user-mode network could be anybody's on another.

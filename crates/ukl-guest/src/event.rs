@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ukl_bundle::state::Program;
 use ukl_manifest::Publish;
 
 use crate::Outcome;
@@ -15,6 +16,10 @@ pub enum Event<'a> {
     Stopping,
     /// KVM has failed to start the guest, for this reason, and it will be emulated.
     Emulating(&'a str),
+    /// The main process has begun another program.
+    Runs(&'a Program),
+    /// Init has something to tell the user.
+    Note(&'a str),
     /// Something is wrong, but the guest goes on.
     Warning(&'a str),
     /// The application has ended, and the guest has reported how.

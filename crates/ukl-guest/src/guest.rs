@@ -9,7 +9,7 @@ use std::process;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use rustix::fs::{MemfdFlags, memfd_create};
 use ukl_bundle::Bundle;
 use ukl_bundle::volume::Volume;
@@ -18,16 +18,11 @@ use ukl_manifest::{Publish, Size};
 use ukl_protocol::user_network;
 use ukl_vm::{Accel, Card, Device, Execution, Machine, Tap};
 
-use crate::initramfs::{self, HostFiles};
+use crate::initramfs::{HostFiles, Initramfs};
 use crate::network::Member;
 use crate::ports::Ports;
 use crate::session::{Session, Settings};
-use crate::{Cable, Plan, Streams, boot};
-
-/// What the general kernel needs beyond its image, to boot and start a small program.
-const WORKING_MEMORY: Size = Size::mebibytes(14);
-/// The same for a specialised kernel.
-const SPECIALISED_WORKING_MEMORY: Size = Size(1536 * 1024);
+use crate::{Cable, Plan, Streams, boot, memory};
 
 /// A plan, with its ports, volumes and networks held. It can boot any number of times.
 pub struct Guest {
@@ -96,6 +91,73 @@ impl Guest {
 
     /// Boots `bundle`, with the application on `streams`.
     pub(crate) fn boot(&mut self, bundle: &Bundle, streams: Streams) -> Result<Session> {
+        self.check(bundle)?;
+        let ports = self.ports.take()?;
+        let debugger = self.debugger.take();
+        let pci = self.uses_pci(bundle)?;
+        if let (Some(tap), false) = (&mut self.tap, pci) {
+            tap.keep_one_queue();
+        }
+
+        let kernel = match &self.plan.experiment.kernel {
+            Some(other) => other.image.clone(),
+            None => bundle.vmlinux(),
+        };
+        let saved = self.saved_machine()?;
+        let archive = File::from(memfd_create("initramfs", MemfdFlags::CLOEXEC)?);
+        let archive_path = PathBuf::from(format!("/proc/self/fd/{}", archive.as_raw_fd()));
+        let (memory, warnings) = match saved {
+            // A snapshot has its files in its memory.
+            Some(_) => (self.plan.memory, Vec::new()),
+            None => self.write_initramfs(bundle, &kernel, &archive)?,
+        };
+
+        let images = bundle.root_images();
+        let mut devices = self.devices(&images);
+        let plug = |member: &Member| anyhow::Ok((member.plug_in()?, member.mac()));
+        let cable = self.member.as_ref().map(plug).transpose()?;
+        if let Some((socket, mac)) = &cable {
+            let socket = socket.as_fd();
+            devices.push(Device::Cable { socket, card: Card::Virtio, mac, tap_library: None });
+        }
+
+        let experiment = &self.plan.experiment;
+        let machine = Machine {
+            kernel: &kernel,
+            initramfs: &archive_path,
+            saved: saved.as_deref(),
+            cpus: self.plan.cpus,
+            memory_mib: memory.in_mebibytes(),
+            devices,
+            acpi: experiment.kernel.is_some(),
+            pci,
+            quiet: boot::is_quiet(&self.plan, bundle),
+            execution: self.execution(debugger.as_ref()),
+        };
+        let settings = Settings {
+            ports,
+            timeout: self.plan.timeout,
+            memory,
+            kernel_log: self.kernel_log.clone(),
+            hardware: self.plan.hardware(memory, self.ports(), self.tap_queues()),
+            volumes: Arc::clone(&self.volumes),
+            counts_exits: experiment.counts_exits,
+            protocol: bundle.protocol,
+        };
+        let mut session = Session::start(&machine, settings, streams)?;
+        warnings.into_iter().for_each(|warning| session.warn(warning));
+        if let Some(snapshot) = &self.plan.snapshot {
+            session.resume(snapshot.tunnels)?;
+        }
+        if let Some(member) = &self.member {
+            let boot = session.handle();
+            member.follow_peers(move |peers| boot.set_peers(peers));
+        }
+        Ok(session)
+    }
+
+    /// Refuses a bundle that cannot carry the plan out.
+    fn check(&self, bundle: &Bundle) -> Result<()> {
         for feature in self.plan.required_features() {
             ensure!(
                 !bundle.lacks(feature),
@@ -106,76 +168,23 @@ impl Guest {
             self.member.is_none() || !bundle.has_first_protocol(),
             "--network needs a bundle of this release; build it again"
         );
-        let ports = self.ports.take()?;
-        let debugger = self.debugger.take();
-        let pci = self.uses_pci(bundle)?;
-        if let (Some(tap), false) = (&mut self.tap, pci) {
-            tap.keep_one_queue();
-        }
+        Ok(())
+    }
+
+    fn execution<'a>(&'a self, debugger: Option<&'a TcpListener>) -> Execution<'a> {
         let experiment = &self.plan.experiment;
-
-        let kernel = match &experiment.kernel {
-            Some(other) => other.image.clone(),
-            None => bundle.vmlinux(),
-        };
-        let saved = self.saved_machine()?;
-        let archive = File::from(memfd_create("initramfs", MemfdFlags::CLOEXEC)?);
-        let archive_path = PathBuf::from(format!("/proc/self/fd/{}", archive.as_raw_fd()));
-        // A snapshot has its files in its memory.
-        if saved.is_none() {
-            self.write_initramfs(bundle, &archive)?;
-            self.check_memory(bundle, &kernel, archive.metadata()?.len())?;
+        Execution {
+            accel: self.plan.accel,
+            cpu_model: experiment.cpu_model.as_deref(),
+            parallel: experiment.parallel,
+            clock: experiment.clock,
+            kernel_arguments: experiment.kernel_arguments,
+            debugger: debugger.map(AsFd::as_fd),
+            plugin: experiment
+                .plugin
+                .as_ref()
+                .map(|plugin| ukl_vm::Plugin { library: &plugin.library, table: &plugin.table }),
         }
-
-        let mut devices = self.devices();
-        let plug = |member: &Member| anyhow::Ok((member.plug_in()?, member.mac()));
-        let cable = self.member.as_ref().map(plug).transpose()?;
-        if let Some((socket, mac)) = &cable {
-            let socket = socket.as_fd();
-            devices.push(Device::Cable { socket, card: Card::Virtio, mac, tap_library: None });
-        }
-
-        let machine = Machine {
-            kernel: &kernel,
-            initramfs: &archive_path,
-            saved: saved.as_deref(),
-            cpus: self.plan.cpus,
-            memory_mib: self.plan.memory_mib(),
-            devices,
-            acpi: experiment.kernel.is_some(),
-            pci,
-            quiet: boot::is_quiet(&self.plan, bundle),
-            execution: Execution {
-                accel: self.plan.accel,
-                cpu_model: experiment.cpu_model.as_deref(),
-                parallel: experiment.parallel,
-                clock: experiment.clock,
-                kernel_arguments: experiment.kernel_arguments,
-                debugger: debugger.as_ref().map(AsFd::as_fd),
-                plugin: experiment.plugin.as_ref().map(|plugin| ukl_vm::Plugin {
-                    library: &plugin.library,
-                    table: &plugin.table,
-                }),
-            },
-        };
-        let settings = Settings {
-            ports,
-            timeout: self.plan.timeout,
-            memory: self.plan.memory,
-            kernel_log: self.kernel_log.clone(),
-            hardware: self.plan.hardware(self.ports(), self.tap_queues()),
-            volumes: Arc::clone(&self.volumes),
-            counts_exits: experiment.counts_exits,
-        };
-        let mut session = Session::start(&machine, settings, streams)?;
-        if let Some(snapshot) = &self.plan.snapshot {
-            session.resume(snapshot.tunnels)?;
-        }
-        if let Some(member) = &self.member {
-            let boot = session.handle();
-            member.follow_peers(move |peers| boot.set_peers(peers));
-        }
-        Ok(session)
     }
 
     /// The machine's file in the plan's snapshot, if there is one, and it fits what the guest holds.
@@ -193,26 +202,40 @@ impl Guest {
         self.tap.as_ref().map_or(0, Tap::queue_count)
     }
 
-    fn write_initramfs(&self, bundle: &Bundle, archive: &File) -> Result<()> {
+    /// Returns the memory that the guest gets for those files, and any warnings about them.
+    fn write_initramfs(
+        &self,
+        bundle: &Bundle,
+        kernel: &Path,
+        archive: &File,
+    ) -> Result<(Size, Vec<String>)> {
+        let initramfs = Initramfs::new(&self.plan, bundle, &self.host_files)?;
+        let memory = memory::decide(&self.plan, bundle, kernel, initramfs.files())?;
+        let warnings = initramfs.warnings.clone();
+
         let mut description = boot::describe(&self.plan, bundle)?;
         if let Some(member) = &self.member {
             description.interfaces.push(member.interface());
             description.peers = member.peers();
         }
-        let files = initramfs::tree(&description, bundle, &self.host_files)?;
-        files.write_cpio(BufWriter::new(archive))
+        initramfs.finish(description)?.write_cpio(BufWriter::new(archive))?;
+        Ok((memory, warnings))
     }
 
     /// PCI costs time at boot. It pays for a tap device under KVM, which then has a queue for each
-    /// CPU, and interrupts that do not go through the monitor.
+    /// CPU, and interrupts that do not go through the monitor. It also has room for a root's disks
+    /// beside all the volumes that a guest may have.
     fn uses_pci(&self, bundle: &Bundle) -> Result<bool> {
-        let pays = self.tap.is_some() && self.plan.accel == Accel::Kvm;
+        let is_crowded =
+            self.plan.added_devices() + bundle.root_images().len() > ukl_vm::FREE_SLOTS;
+        let pays = is_crowded || (self.tap.is_some() && self.plan.accel == Accel::Kvm);
         let is_ours = self.plan.experiment.kernel.is_none();
         Ok(pays && is_ours && bundle.config()?.contains("\nCONFIG_VIRTIO_PCI=y"))
     }
 
-    /// Each disk's serial number is its volume's place in the plan, which is how init finds it.
-    fn devices(&self) -> Vec<Device<'_>> {
+    /// Each disk's serial number is its volume's place in the plan, which is how init finds it. The
+    /// root's `images` follow.
+    fn devices<'a>(&'a self, images: &'a [PathBuf]) -> Vec<Device<'a>> {
         let mut devices = vec![Device::UserNetwork { mac: user_network::MAC }];
         devices.extend(self.tap.as_ref().map(Tap::device));
         if let Some(Cable { socket, card, mac, tap_library }) = &self.plan.experiment.cable {
@@ -225,29 +248,10 @@ impl Guest {
         for (serial, volume) in self.volumes.iter().enumerate() {
             devices.push(Device::Disk { image: volume.as_fd(), serial });
         }
+        for (serial, image) in (self.volumes.len()..).zip(images) {
+            devices.push(Device::ReadOnlyDisk { image, serial });
+        }
         devices
-    }
-
-    /// With far too little memory, the kernel dies before it can say so.
-    fn check_memory(&self, bundle: &Bundle, kernel: &Path, archive_bytes: u64) -> Result<()> {
-        let kernel_file = files::read(kernel)?;
-        let image_bytes = match ukl_elf::load_end(&kernel_file) {
-            // It is compressed, and will grow.
-            Err(ukl_elf::Error::NotElf) => 4 * kernel_file.len() as u64,
-            other => other.with_context(|| format!("cannot boot {}", kernel.display()))?,
-        };
-        let is_small = bundle.specialized.is_some() || self.plan.experiment.least_memory;
-        let working = if is_small { SPECIALISED_WORKING_MEMORY } else { WORKING_MEMORY };
-        // The archive and its files are in memory together, and the root may take only half of it.
-        let needed_bytes = image_bytes + working.0 + 3 * archive_bytes;
-        let needed = Size::mebibytes(needed_bytes.div_ceil(Size::mebibytes(1).0));
-
-        let memory = self.plan.memory;
-        ensure!(
-            memory >= needed,
-            "{memory} is too little memory: this guest needs at least {needed}; raise --memory"
-        );
-        Ok(())
     }
 }
 

@@ -8,6 +8,7 @@
 
 mod agent;
 mod boot;
+pub mod code;
 mod counters;
 pub mod debugger;
 pub mod detached;
@@ -18,6 +19,7 @@ mod guest;
 mod initramfs;
 mod load;
 pub mod measure;
+mod memory;
 mod name;
 mod network;
 mod outcome;

@@ -11,7 +11,7 @@ use ukl_vm::Exits;
 /// The status when ukl, the monitor or the kernel has failed. As with timeout(1) and container
 /// tools, it and [`TIMED_OUT`] are unlikely to be the application's.
 pub const FAILED: u8 = 125;
-const TIMED_OUT: u8 = 124;
+pub const TIMED_OUT: u8 = 124;
 
 /// How the application ended, by the guest's own report.
 #[derive(Debug)]
@@ -26,6 +26,8 @@ pub struct Outcome {
     pub exits: Option<Exits>,
     /// Whether the kernel ran out of memory.
     pub out_of_memory: bool,
+    /// A library that the application has said it could not load.
+    pub missing_library: Option<String>,
     /// The kernel's warnings and bug reports.
     pub complaints: Vec<String>,
     /// The kernel's whole log.
@@ -41,6 +43,8 @@ pub enum Failure {
     Forced(u8),
     /// [`Handle::kill`](crate::Handle::kill) was called.
     Killed,
+    /// The time that `stop` gave it ran out.
+    SlowToStop,
 }
 
 impl fmt::Display for Failure {
@@ -49,11 +53,22 @@ impl fmt::Display for Failure {
             Self::Timeout(limit) => write!(f, "the guest timed out after {limit:?}"),
             Self::Forced(signal) => write!(f, "the guest was stopped by force, on signal {signal}"),
             Self::Killed => write!(f, "the guest was killed"),
+            Self::SlowToStop => write!(f, "the application did not stop in time, and was killed"),
         }
     }
 }
 
 impl std::error::Error for Failure {}
+
+/// A boot has ended, and init has not said that the volumes are synced.
+#[derive(Debug)]
+pub struct Unsynced;
+
+impl fmt::Display for Unsynced {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the volumes were not synced, so the last writes may be lost")
+    }
+}
 
 /// KVM failed before the application had started, so the same boot can safely be emulated.
 #[derive(Debug)]
@@ -75,7 +90,7 @@ pub fn exit_status(error: &anyhow::Error) -> u8 {
     }
     match error.downcast_ref() {
         Some(&Failure::Forced(signal)) => Exit::Signal(signal).status(),
-        Some(Failure::Timeout(_)) => TIMED_OUT,
+        Some(Failure::Timeout(_) | Failure::SlowToStop) => TIMED_OUT,
         Some(Failure::Killed) | None => FAILED,
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{panic, thread};
 
 use anyhow::{Context, Error, Result};
-use signal_hook::consts::{SIGHUP, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use ukl_bundle::Bundle;
 use ukl_host::interrupt;
@@ -47,15 +47,13 @@ struct State {
 impl Supervisor {
     /// One that passes the signals that this process gets on to the application.
     pub fn passing_signals() -> Result<Self> {
-        let mut signals = Signals::new(interrupt::SIGNALS)?;
+        let mut signals = Signals::new(interrupt::SIGNALS.into_iter().chain(interrupt::others()))?;
         interrupt::check()?;
         let supervisor = Self::ignoring_signals();
         let relay = supervisor.clone();
         thread::spawn(move || {
             for signal in signals.forever() {
-                // Servers take SIGHUP as "reload", but here it means that the terminal has gone.
-                let signal = if signal == SIGHUP { SIGTERM } else { signal };
-                relay.stop(|boot| boot.signal(signal));
+                relay.pass_on(signal);
             }
         });
         Ok(supervisor)
@@ -184,6 +182,15 @@ impl Supervisor {
 
     pub(crate) fn current_boot(&self) -> Option<Handle> {
         self.state().current_boot.clone()
+    }
+
+    fn pass_on(&self, signal: i32) {
+        match signal {
+            SIGINT | SIGTERM => self.stop(|boot| boot.signal(signal)),
+            // Servers take it as "reload", but here it means that the terminal has gone.
+            SIGHUP => self.terminate(),
+            _ => self.current_boot().iter().for_each(|boot| boot.relay(signal)),
+        }
     }
 
     fn attend(&self, session: Session, tell: &mut dyn FnMut(Event)) -> Result<Outcome> {

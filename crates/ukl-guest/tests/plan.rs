@@ -11,9 +11,10 @@ use std::time::Duration;
 
 use expect_test::expect_file;
 use serde_json::Value;
-use ukl_bundle::{Bundle, Defaults, ImageSettings, Launch};
+use ukl_bundle::{Accounts, Bundle, Defaults, ImageSettings, Launch};
 use ukl_guest::{Access, Addressing, Flags, Lease, Mapping, Plan, resolve};
-use ukl_manifest::{Feature, GuestPath, Manifest, Mode, Restart, Run, Size};
+use ukl_image::Tree;
+use ukl_manifest::{Feature, GuestPath, Manifest, Mode, Restart, Run, Size, User};
 use ukl_vm::Accel;
 
 /// Every key of `[run]`.
@@ -28,6 +29,7 @@ cpus = 2
 publish = ["2000:2"]
 volumes = ["/data"]
 startup = ["manifest's startup"]
+setup = ["manifest's setup"]
 beside = ["manifest's beside"]
 sysctls = { net.core.somaxconn = 2 }
 limits = { nofile = 2 }
@@ -46,11 +48,14 @@ fn image() -> ImageSettings {
             command: vec!["/entrypoint.sh".into()],
             default_args: vec!["from-image".into()],
             launcher: true,
+            accounts: Accounts {
+                passwd: "web:x:1:1\n".into(),
+                group: "web:x:1:\ncerts:x:9:web\n".into(),
+            },
         },
         env: variables.map(|name| (name.into(), "image".into())).into(),
-        workdir: Some(guest_path("/image")),
-        user: Some((1, 1)),
-        memory: Some(Size::mebibytes(100)),
+        workdir: Some(PathBuf::from("/image").try_into().unwrap()),
+        user: Some(User::Named("web".into())),
     }
 }
 
@@ -66,6 +71,8 @@ fn flags() -> Flags {
         args: vec!["from-flag".into()],
         under: Some("strace".into()),
         env: vec![("ALL".into(), "earlier flag".into()), ("ALL".into(), "flag".into())],
+        user: Some(User::Named("3:3".into())),
+        setup: vec!["flag's setup".into()],
         beside: vec!["flag's beside".into()],
         programs: vec!["strace".into()],
         files: vec![mapping("file", "/etc/file")],
@@ -151,8 +158,11 @@ fn the_json_has_a_version_and_values_as_flags_take_them() {
 fn a_stored_bundle_gives_the_same_plan_as_its_application() {
     let defaults = Defaults::merge(manifest(), Some(image()));
     let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("layer.tar"), "").unwrap();
-    Bundle::new("/app".as_ref(), Mode::Shortcut, defaults.clone()).write(folder.path()).unwrap();
+    std::fs::write(folder.path().join("root.squashfs"), "").unwrap();
+    let init = tempfile::NamedTempFile::new().unwrap();
+    Bundle::new("/app".as_ref(), Mode::Shortcut, defaults.clone())
+        .write(folder.path(), &Tree::default(), init.path())
+        .unwrap();
     let stored = Bundle::open(folder.path()).unwrap().defaults();
 
     for flags in [Flags::default(), flags()] {

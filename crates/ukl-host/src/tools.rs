@@ -1,9 +1,9 @@
 //! The programs and headers that the host must have, and how to install them.
 
-use std::env;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, fmt};
 
 use anyhow::{Context, Result, ensure};
 
@@ -22,6 +22,19 @@ pub struct Tool {
 pub const fn tool(name: &'static str, package: &'static str) -> Tool {
     Tool { name, package }
 }
+
+/// Tools that a step has turned out to need. A command can install them, and try again.
+#[derive(Debug)]
+pub struct Missing(pub Vec<Tool>);
+
+impl fmt::Display for Missing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.0.iter().map(|tool| tool.name).collect();
+        write!(f, "this host lacks {}", names.join(", "))
+    }
+}
+
+impl std::error::Error for Missing {}
 
 const BUILD: &[Tool] = &[
     tool("gcc", "gcc"),
@@ -69,6 +82,17 @@ pub fn find(name: &str) -> Option<PathBuf> {
         .chain(["/usr/sbin", "/sbin"].map(PathBuf::from))
         .map(|dir| dir.join(name))
         .find(is_executable)
+}
+
+/// As [`find`], but a missing program is an error.
+pub fn locate(name: &str) -> Result<PathBuf> {
+    find(name).with_context(|| format!("`{name}` is not installed"))
+}
+
+/// Fails with [`Missing`] unless the host has each of `tools`.
+pub fn require(tools: &[Tool]) -> Result<(), Missing> {
+    let missing = missing(tools);
+    if missing.is_empty() { Ok(()) } else { Err(Missing(missing)) }
 }
 
 /// Those of `tools` that are not here.

@@ -7,49 +7,15 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
-use tar::{EntryType, Header};
+use tar::EntryType;
 
-use crate::{Content, Meta, Node, Tree};
+use crate::archive::ATTRIBUTE_KEY;
+use crate::{BUFFER_SIZE, Content, Meta, Node, Spool, Time, Tree};
 
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..wh..opq";
 
-/// What each entry costs besides its content, as its header does in an archive.
-const ENTRY_COST: u64 = 512;
-
 const DAMAGED: &str = "it is truncated, or not a tar archive";
-
-/// The unpacked bytes that the layers of one image may still take.
-#[derive(Clone, Copy, Debug)]
-pub struct Budget {
-    limit: u64,
-    spent: u64,
-}
-
-impl Budget {
-    /// A guest holds its files in memory, twice over while it boots.
-    pub const LIMIT: u64 = 2 << 30;
-
-    /// A budget of `limit` bytes.
-    pub fn new(limit: u64) -> Self {
-        Self { limit, spent: 0 }
-    }
-
-    pub(crate) fn spend(&mut self, bytes: u64) -> Result<()> {
-        self.spent = self.spent.saturating_add(bytes);
-        if self.spent > self.limit { Err(self.exceeded()) } else { Ok(()) }
-    }
-
-    fn exceeded(&self) -> anyhow::Error {
-        anyhow::anyhow!("it is over the limit of {} MiB", self.limit >> 20)
-    }
-}
-
-impl Default for Budget {
-    fn default() -> Self {
-        Self::new(Self::LIMIT)
-    }
-}
 
 /// What a layer puts at a path.
 struct Addition {
@@ -65,15 +31,15 @@ enum Added {
 
 impl Tree {
     /// Applies a layer, which may be compressed with gzip or zstd. Returns the SHA-256 of the
-    /// plain archive. Device nodes and pipes are left out.
-    pub fn apply(&mut self, layer: impl Read, budget: &mut Budget) -> Result<String> {
+    /// plain archive. Device nodes are left out.
+    pub fn apply(&mut self, layer: impl Read, spool: &mut Spool) -> Result<String> {
         // Reading one byte more than there is room for shows that the layer is too big.
-        let room = budget.limit.saturating_sub(budget.spent);
+        let room = spool.room();
         let mut plain = Hashed { reader: decompress(layer)?.take(room + 1), hash: Sha256::new() };
-        let additions = self.read_layer(&mut plain, budget);
+        let additions = self.read_layer(&mut plain, spool);
         // Such a layer looks truncated too, so its size is reported first.
         if plain.reader.limit() == 0 {
-            return Err(budget.exceeded());
+            return Err(spool.exceeded());
         }
 
         for Addition { path, what } in additions? {
@@ -91,7 +57,7 @@ impl Tree {
 
     /// Reads a layer to its end. Whiteouts hide only what earlier layers made, so they act at
     /// once, and the additions are returned for afterwards.
-    fn read_layer(&mut self, plain: impl Read, budget: &mut Budget) -> Result<Vec<Addition>> {
+    fn read_layer(&mut self, plain: impl Read, spool: &mut Spool) -> Result<Vec<Addition>> {
         let mut archive = tar::Archive::new(plain);
         let mut additions = Vec::new();
         for entry in archive.entries()? {
@@ -99,14 +65,14 @@ impl Tree {
             let path = entry.path()?.into_owned();
             let climbs = path.components().any(|part| part == Component::ParentDir);
             ensure!(!climbs, "the path {} has `..` in it", path.display());
-            budget.spend(entry.size().saturating_add(ENTRY_COST))?;
+            spool.spend(entry.size())?;
 
             let name = path.file_name().unwrap_or_default().as_bytes();
             if name == OPAQUE {
                 self.empty(&self.resolve(&path.with_file_name(""))?);
             } else if let Some(hidden) = name.strip_prefix(WHITEOUT) {
                 self.white_out(&path, hidden)?;
-            } else if let Some(what) = read_entry(&mut entry)? {
+            } else if let Some(what) = read_entry(&mut entry, spool)? {
                 additions.push(Addition { path, what });
             }
         }
@@ -123,34 +89,43 @@ impl Tree {
 }
 
 /// What an entry adds, unless it is of a kind that is left out.
-fn read_entry(entry: &mut tar::Entry<impl Read>) -> Result<Option<Added>> {
-    let meta = read_meta(entry.header());
+fn read_entry(entry: &mut tar::Entry<impl Read>, spool: &mut Spool) -> Result<Option<Added>> {
+    let meta = read_meta(entry)?;
     let content = match (entry.header().entry_type(), entry.link_name()?) {
         (EntryType::Directory, _) => Content::Folder,
         (EntryType::Symlink, Some(target)) => Content::Link(target.into()),
         (EntryType::Link, Some(target)) => return Ok(Some(Added::HardLink(target.into()))),
         (EntryType::Symlink | EntryType::Link, None) => bail!("a link has no target"),
         (EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse, _) => {
-            let mut data = vec![0; entry.size() as usize];
-            entry.read_exact(&mut data).context(DAMAGED)?;
-            Content::File(data.into())
+            let size = entry.size();
+            Content::File(spool.store(entry, size).context(DAMAGED)?)
         }
+        (EntryType::Fifo, _) => Content::Pipe,
         _ => return Ok(None),
     };
     Ok(Some(Added::Node(Node { content, meta })))
 }
 
-fn read_meta(header: &Header) -> Meta {
+fn read_meta(entry: &mut tar::Entry<impl Read>) -> Result<Meta> {
+    let header = entry.header();
     let or_zero = |field: io::Result<u64>| u32::try_from(field.unwrap_or(0)).unwrap_or(0);
-    Meta {
+    let mut meta = Meta {
         mode: header.mode().unwrap_or(0o644) & 0o7777,
         owner: (or_zero(header.uid()), or_zero(header.gid())),
-        time: or_zero(header.mtime()),
+        time: Time { seconds: or_zero(header.mtime()).into(), nanos: 0 },
+        ..Meta::default()
+    };
+    for record in entry.pax_extensions().context(DAMAGED)?.into_iter().flatten().flatten() {
+        let name = record.key().ok().and_then(|key| key.strip_prefix(ATTRIBUTE_KEY));
+        if let Some(name) = name.filter(|name| Meta::is_portable(name)) {
+            meta.attributes.insert(name.to_owned(), record.value_bytes().to_vec());
+        }
     }
+    Ok(meta)
 }
 
 fn decompress<'a>(layer: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
-    let mut layer = BufReader::new(layer);
+    let mut layer = BufReader::with_capacity(BUFFER_SIZE, layer);
     Ok(match layer.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(layer)),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(ruzstd::decoding::StreamingDecoder::new(layer)?),

@@ -1,11 +1,11 @@
 //! Finding a dynamic executable's loader and libraries as the loader would, without running it.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::fs;
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 use ukl_elf::scan::{self, Linkage, Needs};
 
 use crate::Tree;
@@ -30,7 +30,7 @@ const UNWINDER: &str = "libgcc_s.so.1";
 const FALLBACK_FOLDER: &str = "/usr/lib";
 
 /// A file or folder of the host's, and its place in a guest.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileCopy {
     /// Its path on the host, or in whichever [`Root`] was searched.
     pub host: PathBuf,
@@ -40,8 +40,15 @@ pub struct FileCopy {
 
 impl FileCopy {
     /// One that has the same path in the guest.
-    fn in_place(path: &Path) -> Self {
+    pub fn in_place(path: &Path) -> Self {
         Self { host: path.to_owned(), guest: path.to_owned() }
+    }
+
+    /// A folder that a guest's loader would not look in, so its libraries go to one that it does.
+    fn out_of_the_way(folder: &Path) -> Self {
+        let is_default = DEFAULT_FOLDERS.iter().any(|default| folder == *default);
+        let guest = if is_default { folder } else { Path::new(FALLBACK_FOLDER) };
+        Self { host: folder.to_owned(), guest: guest.to_owned() }
     }
 
     /// The file `name` in this folder.
@@ -53,34 +60,43 @@ impl FileCopy {
 /// A file system to look in.
 pub trait Root {
     /// The content of the file at `path`.
-    fn read(&self, path: &Path) -> Option<Arc<Vec<u8>>>;
+    fn read(&self, path: &Path) -> Option<Vec<u8>>;
 
     /// The files of `folder`.
     fn list(&self, folder: &Path) -> Vec<PathBuf>;
+
+    /// The folders that the environment adds to every search there.
+    fn library_path(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
 }
 
 /// This machine's own files.
 pub struct Host;
 
 impl Root for Host {
-    fn read(&self, path: &Path) -> Option<Arc<Vec<u8>>> {
-        fs::read(path).ok().map(Arc::new)
+    fn read(&self, path: &Path) -> Option<Vec<u8>> {
+        fs::read(path).ok()
     }
 
     fn list(&self, folder: &Path) -> Vec<PathBuf> {
         let names = ukl_host::files::list(folder).unwrap_or_default();
         names.iter().map(|name| folder.join(name)).collect()
     }
+
+    fn library_path(&self) -> Vec<PathBuf> {
+        let folders = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+        env::split_paths(&folders).filter_map(|folder| std::path::absolute(folder).ok()).collect()
+    }
 }
 
 impl Root for Tree {
-    fn read(&self, path: &Path) -> Option<Arc<Vec<u8>>> {
-        Tree::read(self, path).cloned()
+    fn read(&self, path: &Path) -> Option<Vec<u8>> {
+        Tree::read(self, path).ok()
     }
 
     fn list(&self, folder: &Path) -> Vec<PathBuf> {
-        let paths = self.iter().map(|(path, _)| path);
-        paths.filter(|path| path.parent() == Some(folder)).map(Path::to_owned).collect()
+        Tree::list(self, folder)
     }
 }
 
@@ -91,11 +107,23 @@ pub fn is_library(path: &Path) -> bool {
     stem.ends_with(".so")
 }
 
+/// The file that the host's loader would take for the library `name`, which may be a path.
+pub fn find_on_host(name: &str) -> Option<PathBuf> {
+    let resolver = Resolver::new(&Host);
+    resolver.search(name, &resolver.search_order(&[], &[])).map(|(library, _)| library.host)
+}
+
 /// The libraries found so far, and where to look for more.
 pub struct Resolver<'r> {
     root: &'r dyn Root,
-    /// Folders to try before the loader's own, as `LD_LIBRARY_PATH` names them.
+    /// Folders to try before the loader's own, as the guest's `LD_LIBRARY_PATH` names them.
     pub library_path: Vec<PathBuf>,
+    /// What to tell a user whose library is missing.
+    pub remedy: &'static str,
+    /// The libraries that the user has named, by their sonames.
+    offered: BTreeMap<String, PathBuf>,
+    /// The folders of those, in which any library may find another.
+    offered_folders: Vec<FileCopy>,
     /// The folders of the loader's configuration, and then its default ones.
     system_folders: Vec<FileCopy>,
     /// The folders that any file so far has asked for. They are the last resort, for a library
@@ -123,6 +151,9 @@ impl<'r> Resolver<'r> {
         Self {
             root,
             library_path: Vec::new(),
+            remedy: "",
+            offered: BTreeMap::new(),
+            offered_folders: Vec::new(),
             system_folders: system_folders(root),
             requested_folders: Vec::new(),
             is_musl: false,
@@ -136,13 +167,37 @@ impl<'r> Resolver<'r> {
         self.found.into_iter().map(|(guest, host)| FileCopy { host, guest })
     }
 
-    /// Adds the library at `path`, and what it needs.
+    /// Makes the library at `path`, and those beside it, the last resort of every later search.
+    pub fn offer(&mut self, path: &Path) -> Result<()> {
+        self.offered.extend(self.needs_of(path)?.soname.map(|soname| (soname, path.to_owned())));
+        let folder = FileCopy::out_of_the_way(path.parent().unwrap_or(path));
+        if !self.offered_folders.contains(&folder) {
+            self.offered_folders.push(folder);
+        }
+        Ok(())
+    }
+
+    /// Adds the library at `path`, and what it needs. A program may ask for it by its soname too,
+    /// and with no folder if it is where the root's loader looks.
     pub fn add(&mut self, path: &Path) -> Result<()> {
-        let data =
-            self.root.read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let library = FileCopy::in_place(path);
-        self.record(&library);
-        self.add_libraries_of(&library, &data)
+        let needs = self.needs_of(path)?;
+        let own_folder = path.parent().unwrap_or(path);
+        let searched =
+            self.search_order(&[], &[]).into_iter().find(|folder| folder.host == own_folder);
+        for folder in searched.into_iter().chain([FileCopy::in_place(own_folder)]) {
+            for name in
+                path.file_name().into_iter().chain(needs.soname.as_deref().map(AsRef::as_ref))
+            {
+                self.record(&FileCopy { host: path.to_owned(), guest: folder.guest.join(name) });
+            }
+        }
+        self.add_libraries_of(&FileCopy::in_place(path), needs)
+    }
+
+    fn needs_of(&self, path: &Path) -> Result<Needs> {
+        let shown = path.display();
+        let data = self.root.read(path).with_context(|| format!("cannot read {shown}"))?;
+        scan::needs(&data).with_context(|| format!("cannot use {shown}"))
     }
 
     /// Adds the loader and the libraries of the executable at `path`.
@@ -155,14 +210,17 @@ impl<'r> Resolver<'r> {
     pub(crate) fn add_needs_of_copy(&mut self, executable: &FileCopy, data: &[u8]) -> Result<()> {
         if let Linkage::Dynamic(loader) = scan::executable(data)? {
             let missing = || format!("{} needs the loader {loader}", executable.host.display());
-            self.add(loader.as_ref()).with_context(missing)?;
+            self.needs_of(loader.as_ref()).with_context(missing)?;
+            self.record(&FileCopy::in_place(loader.as_ref()));
+            self.names.extend(loader.rsplit('/').next().map(String::from));
             // musl's loader is its C library too.
             self.is_musl = loader.contains("ld-musl");
             if self.is_musl {
                 self.names.extend(["libc.so", "libc.musl-x86_64.so.1"].map(Into::into));
             }
         }
-        self.add_libraries_of(executable, data)?;
+        let unusable = || format!("cannot use {}", executable.host.display());
+        self.add_libraries_of(executable, scan::needs(data).with_context(unusable)?)?;
         // glibc loads this by name, to unwind a thread that ends early. A root may lack it.
         if self.names.contains("libc.so.6")
             && !self.names.contains(UNWINDER)
@@ -175,9 +233,7 @@ impl<'r> Resolver<'r> {
 
     /// Goes breadth first, as the loader does. The first file to be found for a name then serves
     /// all that need that name.
-    fn add_libraries_of(&mut self, file: &FileCopy, data: &[u8]) -> Result<()> {
-        let needs =
-            scan::needs(data).with_context(|| format!("cannot use {}", file.host.display()))?;
+    fn add_libraries_of(&mut self, file: &FileCopy, needs: Needs) -> Result<()> {
         let mut queue =
             VecDeque::from([Pending { file: file.clone(), needs, inherited: Vec::new() }]);
         while let Some(Pending { file, needs, inherited }) = queue.pop_front() {
@@ -195,7 +251,8 @@ impl<'r> Resolver<'r> {
                     continue;
                 }
                 let missing = || {
-                    format!("{} needs the library {name}, which is missing", file.host.display())
+                    let (user, remedy) = (file.host.display(), self.remedy);
+                    format!("{user} needs the library {name}, which is missing{remedy}")
                 };
                 let (library, its_needs) = self.search(name, &order).with_context(missing)?;
                 self.names.insert(name.clone());
@@ -211,25 +268,25 @@ impl<'r> Resolver<'r> {
     }
 
     fn record(&mut self, library: &FileCopy) {
-        if let Some(name) = library.host.file_name() {
-            self.names.insert(name.to_string_lossy().into_owned());
-        }
         self.found.insert(without_parent_parts(&library.guest), library.host.clone());
     }
 
-    /// The first library called `name` in `folders`, and what it needs.
+    /// The first library called `name` in `folders`, or else among those that are offered, and what
+    /// it needs.
     fn search(&self, name: &str, folders: &[FileCopy]) -> Option<(FileCopy, Needs)> {
-        folders.iter().find_map(|folder| {
-            let library = folder.join(name);
-            // The loader passes over a file that is for another machine.
-            let needs = scan::needs(&self.root.read(&library.host)?).ok()?;
-            Some((library, needs))
-        })
+        let guest = Path::new(FALLBACK_FOLDER).join(name);
+        let by_soname = self.offered.get(name).map(|host| FileCopy { host: host.clone(), guest });
+        let by_name = folders.iter().chain(&self.offered_folders).map(|folder| folder.join(name));
+        // The loader passes over a file that is for another machine.
+        let mut candidates = by_name.chain(by_soname);
+        candidates.find_map(|library| Some((library.clone(), self.needs_of(&library.host).ok()?)))
     }
 
     fn search_order(&self, rpath: &[FileCopy], runpath: &[FileCopy]) -> Vec<FileCopy> {
-        let library_path: Vec<_> =
+        let mut library_path: Vec<_> =
             self.library_path.iter().map(|folder| FileCopy::in_place(folder)).collect();
+        library_path
+            .extend(self.root.library_path().iter().map(|folder| FileCopy::out_of_the_way(folder)));
         [rpath, &library_path, runpath, &self.system_folders, &self.requested_folders].concat()
     }
 }
@@ -257,12 +314,7 @@ fn system_folders(root: &dyn Root) -> Vec<FileCopy> {
     }
     names.extend(DEFAULT_FOLDERS.map(String::from));
     names.push(MUSL_FOLDER.into());
-
-    let place = |name: String| {
-        let guest = if DEFAULT_FOLDERS.contains(&name.as_str()) { &name } else { FALLBACK_FOLDER };
-        FileCopy { guest: guest.into(), host: name.into() }
-    };
-    names.into_iter().map(place).collect()
+    names.iter().map(|name| FileCopy::out_of_the_way(name.as_ref())).collect()
 }
 
 /// `folder`, with `$ORIGIN` standing for the folder that `file` is in.

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use oci_spec::image::{
@@ -12,11 +11,11 @@ use oci_spec::image::{
 };
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use ukl_host::files;
 
-use crate::{Budget, Config, Tree, sha256};
+use crate::{Config, Data, Node, Spool, Tree};
 
 const MAX_NESTING: usize = 4;
+const MAX_JSON: u64 = 64 << 20;
 
 /// An image, with its layers applied.
 #[derive(Debug)]
@@ -71,11 +70,12 @@ struct Saved {
 }
 
 impl Image {
-    /// Reads the image at `path`, and checks every digest. `tag` chooses among several.
-    pub fn open(path: &Path, tag: Option<&str>) -> Result<Self> {
-        let store = Store::open(path)?;
-        let Parts { config, layers } = match store.read(&Blob::named("manifest.json")) {
-            Ok(listing) => docker_parts(&listing, tag)?,
+    /// Reads the image at `path`, and checks every digest. `tag` chooses among several. Its
+    /// files are kept in the folder `scratch`, under no name.
+    pub fn open(path: &Path, tag: Option<&str>, scratch: &Path) -> Result<Self> {
+        let store = Store::open(path, scratch)?;
+        let Parts { config, layers } = match store.find(&Blob::named("manifest.json")) {
+            Ok(listing) => docker_parts(&small(&listing)?, tag)?,
             Err(_) => store.oci_parts(tag)?,
         };
 
@@ -86,10 +86,10 @@ impl Image {
         ensure!(digests.len() == layers.len(), "its manifest and its configuration disagree");
 
         let mut tree = Tree::default();
-        let mut budget = Budget::default();
+        let mut spool = Spool::new_in(scratch, Spool::IMAGE_LIMIT)?;
         for (layer, digest) in layers.iter().zip(digests) {
             let found = tree
-                .apply(store.read(layer)?.as_slice(), &mut budget)
+                .apply(store.find(layer)?.open()?, &mut spool)
                 .with_context(|| format!("cannot use the layer {}", layer.name))?;
             ensure!(*digest == format!("sha256:{found}"), layer.mismatch());
         }
@@ -110,14 +110,15 @@ fn docker_parts(listing: &[u8], tag: Option<&str>) -> Result<Parts> {
 }
 
 impl<'a> Store<'a> {
-    fn open(path: &'a Path) -> Result<Self> {
+    fn open(path: &'a Path, scratch: &Path) -> Result<Self> {
         if path.is_dir() {
             return Ok(Self::Folder(path));
         }
         let file = File::open(path)?;
-        Budget::default().spend(file.metadata()?.len())?;
+        let mut spool = Spool::new_in(scratch, Spool::IMAGE_LIMIT)?;
+        spool.check(file.metadata()?.len())?;
         let mut tree = Tree::default();
-        tree.apply(file, &mut Budget::default())?;
+        tree.apply(file, &mut spool)?;
         Ok(Self::Archive(tree))
     }
 
@@ -136,26 +137,35 @@ impl<'a> Store<'a> {
         bail!("its indexes are nested too deeply")
     }
 
-    fn read(&self, blob: &Blob) -> Result<Arc<Vec<u8>>> {
+    fn find(&self, blob: &Blob) -> Result<Data> {
         let missing = || format!("it has no {}", blob.name);
         let data = match self {
-            Self::Archive(tree) => tree.read(blob.name.as_ref()).with_context(missing)?.clone(),
+            Self::Archive(tree) => {
+                tree.find(blob.name.as_ref()).and_then(Node::data).with_context(missing)?.clone()
+            }
             Self::Folder(folder) => {
                 let path = file_inside(folder, &blob.name).with_context(missing)?;
-                Budget::default().spend(path.metadata()?.len())?;
-                files::read(&path)?.into()
+                let size = path.metadata()?.len();
+                ensure!(size <= Spool::IMAGE_LIMIT, Spool::over(Spool::IMAGE_LIMIT));
+                Data::on_host(path, size)
             }
         };
         if let Some(digest) = &blob.digest {
-            ensure!(*digest == sha256(&data), blob.mismatch());
+            ensure!(*digest == data.sha256()?, blob.mismatch());
         }
         Ok(data)
     }
 
     fn json<T: DeserializeOwned>(&self, blob: &Blob) -> Result<T> {
-        let data = self.read(blob)?;
-        serde_json::from_slice(&data).with_context(|| format!("{} is damaged", blob.name))
+        let text = small(&self.find(blob)?)?;
+        serde_json::from_slice(&text).with_context(|| format!("{} is damaged", blob.name))
     }
+}
+
+/// The content of an index, a manifest or a configuration.
+fn small(data: &Data) -> Result<Vec<u8>> {
+    ensure!(data.size() <= MAX_JSON, "one of its descriptions is over {} MiB", MAX_JSON >> 20);
+    data.read()
 }
 
 impl Blob {

@@ -1,68 +1,20 @@
 //! Files, folders and links under one root, which no path can leave.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use ukl_host::files;
+
+use crate::{Content, Node};
 
 /// Linux's own limits.
 const MAX_LINKS: usize = 40;
 const MAX_PATH: usize = 4095;
 
-/// How deep a copy of a folder of the host's may go.
-const MAX_DEPTH: usize = 64;
-
 /// A tree of files. Each path in it is absolute, and leads through folders only.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tree(BTreeMap<PathBuf, Node>);
-
-/// One entry of a [`Tree`].
-#[derive(Clone, Debug, PartialEq)]
-pub struct Node {
-    /// What it is.
-    pub content: Content,
-    /// Its owner, permissions and time.
-    pub meta: Meta,
-}
-
-/// The kinds of [`Node`].
-#[derive(Clone, Debug, PartialEq)]
-pub enum Content {
-    /// A folder.
-    Folder,
-    /// A file. Hard links share the allocation.
-    File(Arc<Vec<u8>>),
-    /// A symbolic link.
-    Link(PathBuf),
-}
-
-/// What `stat` says of a [`Node`].
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Meta {
-    /// The permission bits.
-    pub mode: u32,
-    /// The user and the group.
-    pub owner: (u32, u32),
-    /// When it last changed, in seconds since 1970.
-    pub time: u32,
-}
-
-impl Node {
-    /// Root's, with `mode`.
-    pub fn new(content: Content, mode: u32) -> Self {
-        Self { content, meta: Meta { mode, ..Meta::default() } }
-    }
-
-    /// A file of root's.
-    pub fn file(data: Vec<u8>, mode: u32) -> Self {
-        Self::new(Content::File(data.into()), mode)
-    }
-}
 
 impl Tree {
     /// Every node but the root, each after its folder.
@@ -95,23 +47,74 @@ impl Tree {
     }
 
     /// Like [`Tree::resolve`], but a link in the last part is not followed.
-    pub(crate) fn place(&self, path: &Path) -> Result<PathBuf> {
+    pub fn place(&self, path: &Path) -> Result<PathBuf> {
         match path.parent().zip(path.file_name()) {
             Some((folder, name)) => Ok(self.resolve(folder)?.join(name)),
             None => self.resolve(path),
         }
     }
 
-    pub(crate) fn get(&self, place: &Path) -> Option<&Node> {
+    /// The node at `place`, which leads through no link.
+    pub fn get(&self, place: &Path) -> Option<&Node> {
         self.0.get(place)
     }
 
-    /// The file that `path` leads to.
-    pub fn read(&self, path: &Path) -> Option<&Arc<Vec<u8>>> {
-        match &self.0.get(&self.resolve(path).ok()?)?.content {
-            Content::File(data) => Some(data),
-            _ => None,
+    /// The node that `path` leads to.
+    pub fn find(&self, path: &Path) -> Option<&Node> {
+        self.0.get(&self.resolve(path).ok()?)
+    }
+
+    /// The content of the file that `path` leads to.
+    pub fn read(&self, path: &Path) -> Result<Vec<u8>> {
+        let data = self.find(path).and_then(Node::data);
+        data.with_context(|| format!("there is no file {}", path.display()))?.read()
+    }
+
+    /// All that is below the folder `place`, in order.
+    pub fn below<'t>(&'t self, place: &'t Path) -> impl Iterator<Item = (&'t Path, &'t Node)> {
+        // Paths sort part by part, so all that is below a folder comes straight after it.
+        let later = self.0.range(place.to_owned()..).map(|(path, node)| (path.as_path(), node));
+        later
+            .take_while(move |(path, _)| path.starts_with(place))
+            .filter(move |(path, _)| *path != place)
+    }
+
+    /// What is in the folder that `path` leads to, by paths that begin with `path`.
+    pub fn list(&self, path: &Path) -> Vec<PathBuf> {
+        let Ok(folder) = self.resolve(path) else { return Vec::new() };
+        let children = self.below(&folder).filter(|(child, _)| child.parent() == Some(&folder));
+        children.filter_map(|(child, _)| Some(path.join(child.file_name()?))).collect()
+    }
+
+    /// The bytes in its files.
+    pub fn size(&self) -> u64 {
+        let files = self.0.values().filter_map(Node::data);
+        let sizes: HashMap<_, _> = files.map(|data| (data.identity(), data.size())).collect();
+        sizes.values().sum()
+    }
+
+    /// Every node, for a change to its [`Meta`](crate::Meta).
+    pub fn nodes_mut(&mut self) -> impl Iterator<Item = &mut Node> {
+        self.0.values_mut()
+    }
+
+    /// What differs from `base`, with the folders that lead to it.
+    pub fn changes_from(&self, base: &Self) -> Self {
+        let mut changes = BTreeMap::new();
+        for (path, _) in self.iter().filter(|(path, node)| base.get(path) != Some(node)) {
+            for (place, node) in path.ancestors().filter_map(|place| self.0.get_key_value(place)) {
+                changes.entry(place.clone()).or_insert_with(|| node.clone());
+            }
         }
+        Self(changes)
+    }
+
+    /// Puts each node of `other` below the folder `top`.
+    pub fn graft(&mut self, top: &Path, other: &Self) -> Result<()> {
+        for (path, node) in other.iter() {
+            self.insert(&top.join(path.strip_prefix("/")?), node.clone())?;
+        }
+        Ok(())
     }
 
     /// Puts `node` at `path`, making folders as needed. It replaces what is there, but a folder
@@ -157,46 +160,13 @@ impl Tree {
 
     /// Removes all that is below `place`.
     pub(crate) fn empty(&mut self, place: &Path) {
-        // Paths sort part by part, so all that is below a folder comes straight after it.
-        let later = self.0.range(place.to_owned()..).map(|(path, _)| path);
-        let below = later.take_while(|path| path.starts_with(place)).filter(|path| *path != place);
-        for path in below.cloned().collect::<Vec<_>>() {
+        let below: Vec<_> = self.below(place).map(|(path, _)| path.to_owned()).collect();
+        for path in below {
             self.0.remove(&path);
         }
     }
-
-    /// Copies in a file or folder of the host's. Its links are followed, and root owns it.
-    pub fn add(&mut self, host: &Path, guest: &Path) -> Result<()> {
-        let shown = host.display();
-        ensure!(
-            guest.iter().count() < MAX_DEPTH,
-            "{shown} is nested too deeply; does a link form a loop?"
-        );
-        let stat = fs::metadata(host).with_context(|| format!("cannot read {shown}"))?;
-        ensure!(stat.is_file() || stat.is_dir(), "{shown} is not a file or a folder");
-        let real = self.resolve(guest)?;
-        if let Some(old) = self.0.get(&real) {
-            let was_folder = old.content == Content::Folder;
-            ensure!(was_folder == stat.is_dir(), clash(guest));
-        }
-
-        let time = stat.mtime().try_into().unwrap_or(0);
-        let meta = Meta { mode: stat.mode() & 0o777, owner: (0, 0), time };
-        if stat.is_file() {
-            let content = Content::File(files::read(host)?.into());
-            return self.insert(guest, Node { content, meta });
-        }
-        if !self.0.contains_key(&real) {
-            self.insert(&real, Node { content: Content::Folder, meta })?;
-        }
-        for entry in fs::read_dir(host).with_context(|| format!("cannot read {shown}"))? {
-            let name = entry?.file_name();
-            self.add(&host.join(&name), &guest.join(&name))?;
-        }
-        Ok(())
-    }
 }
 
-fn clash(path: &Path) -> String {
+pub(crate) fn clash(path: &Path) -> String {
     format!("{} would be both a file and a folder in the guest", path.display())
 }

@@ -38,7 +38,8 @@ pub fn write_layout(folder: &Path, tree: &Tree, process: &Process) -> Result<()>
         files::write(&folder.join("blobs/sha256").join(&digest), data)?;
         Ok(json!({ "mediaType": kind, "digest": format!("sha256:{digest}"), "size": data.len() }))
     };
-    let plain = tree.to_tar()?;
+    let mut plain = Vec::new();
+    tree.write_tar(&mut plain)?;
     let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
     packed.write_all(&plain)?;
 

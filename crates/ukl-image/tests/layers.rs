@@ -6,7 +6,7 @@ use std::fs;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tar::EntryType::{self, Directory, Link, Regular, Symlink};
-use ukl_image::{Budget, Content, Image, Process, Tree, write_layout};
+use ukl_image::{Content, Image, Process, Spool, Tree, write_layout};
 
 /// An archive with these names as they are, which the tar crate would refuse to write. Each entry
 /// is a kind, a name, and a file's content or a link's target.
@@ -26,10 +26,14 @@ fn layer(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
     archive.into_inner().unwrap()
 }
 
+fn spool(limit: u64) -> Spool {
+    Spool::new_in(&std::env::temp_dir(), limit).unwrap()
+}
+
 fn stack(layers: &[&[(EntryType, &str, &str)]]) -> anyhow::Result<Tree> {
     let mut tree = Tree::default();
     for entries in layers {
-        tree.apply(layer(entries).as_slice(), &mut Budget::default())?;
+        tree.apply(layer(entries).as_slice(), &mut spool(Spool::IMAGE_LIMIT))?;
     }
     Ok(tree)
 }
@@ -38,7 +42,10 @@ fn files(tree: &Tree) -> BTreeMap<String, String> {
     let mut files = BTreeMap::new();
     for (path, node) in tree.iter() {
         if let Content::File(data) = &node.content {
-            files.insert(path.display().to_string(), String::from_utf8_lossy(data).into());
+            files.insert(
+                path.display().to_string(),
+                String::from_utf8_lossy(&data.read().unwrap()).into(),
+            );
         }
     }
     files
@@ -86,10 +93,11 @@ fn size_is_refused_before_it_is_read() {
     header.set_path("huge").unwrap();
     header.set_size(1 << 40);
     header.set_cksum();
-    let error = Tree::default().apply(&header.as_bytes()[..], &mut Budget::default()).unwrap_err();
-    assert!(error.to_string().contains("limit of 2048 MiB"), "{error}");
+    let error =
+        Tree::default().apply(&header.as_bytes()[..], &mut spool(Spool::IMAGE_LIMIT)).unwrap_err();
+    assert!(error.to_string().contains("limit of 65536 MiB"), "{error}");
 
-    let error = Tree::default().apply(std::io::repeat(0), &mut Budget::new(1 << 20)).unwrap_err();
+    let error = Tree::default().apply(std::io::repeat(0), &mut spool(1 << 20)).unwrap_err();
     assert!(error.to_string().contains("limit of 1 MiB"), "{error}");
 }
 
@@ -99,9 +107,10 @@ fn a_layout_is_read_back_and_each_blob_is_checked() {
     let tree = stack(&[&[(Regular, "bin/a", "text"), (Link, "bin/b", "bin/a")]]).unwrap();
     let process = Process { entrypoint: vec!["/bin/a".into()], ..Process::default() };
     write_layout(folder.path(), &tree, &process).unwrap();
-    let open = |tag| Image::open(folder.path(), tag);
+    let open = |tag| Image::open(folder.path(), tag, folder.path());
     let image = open(Some("latest")).unwrap();
-    assert_eq!(image.tree, tree);
+    assert_eq!(files(&image.tree), files(&tree));
+    assert_eq!(image.tree.size(), 4, "the two names are one file");
     assert_eq!(image.config.entrypoint(), &Some(process.entrypoint));
     assert!(open(Some("old")).unwrap_err().to_string().contains("it has: latest"));
 
@@ -132,7 +141,7 @@ proptest! {
         for (number, names) in layers.iter().enumerate() {
             let text = number.to_string();
             let entries: Vec<_> = names.iter().map(|name| (Regular, &**name, &*text)).collect();
-            tree.apply(layer(&entries).as_slice(), &mut Budget::default()).unwrap();
+            tree.apply(layer(&entries).as_slice(), &mut spool(Spool::IMAGE_LIMIT)).unwrap();
 
             let (hiding, adding): (Vec<_>, Vec<_>) =
                 names.iter().partition(|name| name.contains(".wh."));
@@ -162,7 +171,7 @@ proptest! {
 
         for bytes in [whole, damaged] {
             let mut tree = Tree::default();
-            let _ = tree.apply(bytes.as_slice(), &mut Budget::default());
+            let _ = tree.apply(bytes.as_slice(), &mut spool(Spool::IMAGE_LIMIT));
             let nodes: BTreeMap<_, _> = tree.iter().collect();
             for folder in nodes.keys().filter_map(|path| path.parent()) {
                 prop_assert!(folder == "/" || nodes[folder].content == Content::Folder);

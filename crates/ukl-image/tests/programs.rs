@@ -8,7 +8,7 @@ use std::process::Command;
 use tempfile::TempDir;
 use ukl_host::{files, tools};
 use ukl_image::libraries::Resolver;
-use ukl_image::{FileCopy, Node, Tree, program_files};
+use ukl_image::{FileCopy, Links, Node, Tree, program_files};
 
 /// Compiles `code` to `output`, in `folder`.
 fn gcc(folder: &Path, code: &str, output: &str, flags: &[&str]) -> PathBuf {
@@ -62,14 +62,28 @@ fn a_guest_gets_every_library_that_ldd_lists() {
 }
 
 #[test]
-fn a_script_and_a_static_program_have_no_libraries() {
+fn a_static_program_comes_alone_and_a_script_with_its_interpreter() {
     let folder = tempfile::tempdir().unwrap();
-    let script = folder.path().join("script");
-    files::write_executable(&script, "#!/bin/sh\n").unwrap();
     let program = gcc(folder.path(), "void _start(void) {}", "static", &["-static", "-nostdlib"]);
+    assert_eq!(files_of(&program).unwrap(), [FileCopy::in_place(&program)]);
 
-    for path in [script, program] {
-        assert_eq!(files_of(&path).unwrap(), [FileCopy { host: path.clone(), guest: path }]);
+    let script = folder.path().join("script");
+    files::write_executable(&script, format!("#! {} -x\n", program.display())).unwrap();
+    assert_eq!(
+        files_of(&script).unwrap(),
+        [&program, &script].map(|path| FileCopy::in_place(path))
+    );
+
+    files::write_executable(&script, "#!/usr/bin/env -S A=b cat\n").unwrap();
+    let guests: Vec<_> = files_of(&script).unwrap().into_iter().map(|copy| copy.guest).collect();
+    assert!(guests.contains(&"/usr/bin/env".into()) && guests.contains(&"/usr/bin/cat".into()));
+
+    for (line, cause) in
+        [("/no/such", "no program `/no/such`"), (script.to_str().unwrap(), "a loop")]
+    {
+        files::write_executable(&script, format!("#!{line}\n")).unwrap();
+        let error = format!("{:#}", files_of(&script).unwrap_err());
+        assert!(error.contains("needs an interpreter") && error.contains(cause), "{error}");
     }
 }
 
@@ -122,10 +136,10 @@ fn the_loaders_configuration_comes_before_its_default_folders() {
     let user = gcc(folder.path(), "", "libuser.so", &flags);
 
     let mut root = Tree::default();
-    root.add(&user, "/libuser.so".as_ref()).unwrap();
-    root.add(&library, "/lib/libown.so".as_ref()).unwrap();
-    root.add(&library, "/opt/lib/libown.so".as_ref()).unwrap();
-    root.insert("/etc/ld.so.conf".as_ref(), Node::file(b"/opt/lib\n".into(), 0o644)).unwrap();
+    root.add(&user, "/libuser.so".as_ref(), Links::Follow).unwrap();
+    root.add(&library, "/lib/libown.so".as_ref(), Links::Follow).unwrap();
+    root.add(&library, "/opt/lib/libown.so".as_ref(), Links::Follow).unwrap();
+    root.insert("/etc/ld.so.conf".as_ref(), Node::file(Vec::from("/opt/lib\n"), 0o644)).unwrap();
 
     let mut resolver = Resolver::new(&root);
     resolver.add("/libuser.so".as_ref()).unwrap();

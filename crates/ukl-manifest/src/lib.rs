@@ -1,6 +1,7 @@
 //! `ukl.toml`, parsed and checked. docs/manifest.md is the reference.
 
 mod build;
+mod paths;
 mod run;
 mod source;
 mod text;
@@ -10,11 +11,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 pub use build::Build;
+pub use paths::{Destination, GuestPath, Workdir};
 pub use run::{Limit, Restart, Run};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 pub use source::{Origin, Source};
-pub use values::{Feature, GuestPath, KernelOption, KernelProfile, Mode, Publish, Size};
+pub use values::{Feature, KernelOption, KernelProfile, Mode, Package, Publish, Size, User};
 
 /// This crate's own source, for the cache key of whatever it helps to make.
 pub static SOURCES: include_dir::Dir = include_dir::include_dir!("$CARGO_MANIFEST_DIR/src");
@@ -57,8 +59,12 @@ pub struct Manifest {
     pub dependencies: Vec<Dependency>,
     /// What the kernel should be.
     pub kernel: Kernel,
+    /// The Debian packages that make the guest's root.
+    pub packages: Vec<Package>,
+    /// The program of those packages to run.
+    pub entrypoint: Option<String>,
     /// Files to copy into the guest, by their path there.
-    pub files: BTreeMap<GuestPath, PathBuf>,
+    pub files: BTreeMap<Destination, PathBuf>,
     /// Programs of the host's to copy into the guest, with their libraries.
     pub programs: Vec<String>,
     /// The certificates that the guest trusts.
@@ -135,14 +141,14 @@ pub struct Kernel {
 impl Manifest {
     /// Parses a manifest's bytes.
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
-        let text = text(bytes)?;
+        let text = &text(bytes)?;
         check_version(text.parse::<toml::Table>()?.get("version"))?;
         Ok(toml::from_str(text)?)
     }
 
     /// Parses the `[package.metadata.ukl]` of a `Cargo.toml`, if it has one.
     pub fn parse_cargo(bytes: &[u8]) -> Result<Option<Self>, Error> {
-        let text = text(bytes)?;
+        let text = &text(bytes)?;
         if let Some(table) = cargo_metadata::<toml::Table>(text)? {
             check_version(table.get("version"))?;
         }
@@ -163,13 +169,14 @@ fn cargo_metadata<T: DeserializeOwned>(cargo_toml: &str) -> Result<Option<T>, Er
     Ok(file.package.and_then(|package| package.metadata?.ukl))
 }
 
-/// The bytes as text, without the byte order mark that some editors write.
-fn text(bytes: &[u8]) -> Result<&str, Error> {
+/// The bytes as text, without the byte order mark and the carriage returns that some editors write.
+/// TOML would keep the latter within a string of several lines.
+fn text(bytes: &[u8]) -> Result<String, Error> {
     let text = str::from_utf8(bytes).map_err(|error| {
         let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
         Error::Encoding(line)
     })?;
-    Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n"))
 }
 
 /// A later format is the cause of whatever else looks wrong, so it is checked first.
@@ -230,6 +237,10 @@ mod tests {
         let plain = Manifest::parse(b"name = \"a\"\n[run]\nmemory = \"1G\"\n").unwrap();
         let saved = "\u{feff}name = \"a\"\r\n[run]\r\nmemory = \"1 GiB\"\r\n";
         assert_eq!(Manifest::parse(saved.as_bytes()).unwrap(), plain);
+        let lines = "[run]\nstartup = [\"\"\"\na\nb\n\"\"\", '''c\n''', \"d\\r\\n\"]\n"
+            .replace('\n', "\r\n");
+        let startup = Manifest::parse(lines.as_bytes()).unwrap().run.startup;
+        assert_eq!(startup, ["a\nb\n", "c\n", "d\r\n"]);
         let latin1 = Manifest::parse(b"\nname = \"caf\xe9\"").unwrap_err().to_string();
         assert!(latin1.contains("UTF-8 (line 2)"), "{latin1}");
     }

@@ -7,8 +7,9 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use toml::Value;
 
+use crate::paths::{GuestPath, Workdir};
 use crate::text::choice;
-use crate::values::{GuestPath, Publish, Size};
+use crate::values::{Publish, Size, User};
 
 /// Defaults for `run`. A bundle stores them too.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,9 +20,9 @@ pub struct Run {
     /// Environment variables.
     pub env: BTreeMap<String, String>,
     /// The working directory.
-    pub workdir: Option<GuestPath>,
+    pub workdir: Option<Workdir>,
     /// The application's user and group.
-    pub user: Option<(u32, u32)>,
+    pub user: Option<User>,
     /// The guest's memory.
     pub memory: Option<Size>,
     /// The guest's CPUs.
@@ -32,6 +33,8 @@ pub struct Run {
     pub volumes: Vec<GuestPath>,
     /// Shell commands that must succeed before the application starts.
     pub startup: Vec<String>,
+    /// Shell commands that prepare new volumes, as the application's user.
+    pub setup: Vec<String>,
     /// Shell commands to run beside it.
     pub beside: Vec<String>,
     /// Values for /proc/sys, by their names with dots.

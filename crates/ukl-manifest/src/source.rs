@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
+use crate::values::Package;
+
 /// A place to get source code.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -63,7 +65,7 @@ pub struct Source {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct RawSource {
-    apt: Option<String>,
+    apt: Option<Package>,
     path: Option<PathBuf>,
     url: Option<String>,
     sha256: Option<String>,
@@ -77,10 +79,7 @@ impl TryFrom<RawSource> for Source {
 
     fn try_from(raw: RawSource) -> Result<Self, String> {
         let origin = match (raw.apt, raw.path, raw.url, raw.sha256) {
-            (Some(package), None, None, None) if is_package_name(&package) => Origin::Apt(package),
-            (Some(package), None, None, None) => {
-                return Err(format!("`{package}` is not a package name"));
-            }
+            (Some(package), None, None, None) => Origin::Apt(package.into()),
             (None, Some(path), None, None) => Origin::Path(path),
             (None, None, Some(url), sha256) => Origin::url(&url, sha256.as_deref())?,
             _ => {
@@ -91,11 +90,4 @@ impl TryFrom<RawSource> for Source {
         };
         Ok(Self { origin, series: raw.series, patches: raw.patches })
     }
-}
-
-fn is_package_name(name: &str) -> bool {
-    name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name
-            .chars()
-            .all(|character| character.is_ascii_alphanumeric() || "+-.".contains(character))
 }

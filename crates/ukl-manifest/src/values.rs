@@ -3,7 +3,6 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
-use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -96,6 +95,11 @@ impl Size {
         Self(count << 20)
     }
 
+    /// The whole mebibytes in it.
+    pub const fn in_mebibytes(self) -> u64 {
+        self.0 >> 20
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let text = text.trim().to_ascii_uppercase();
         let digits = text.find(|character: char| !character.is_ascii_digit())?;
@@ -183,32 +187,46 @@ impl FromStr for Publish {
     }
 }
 
-/// An absolute path in the guest, other than its root, that does not climb.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "PathBuf")]
-pub struct GuestPath(PathBuf);
+/// The name of a Debian package.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Package(String);
 
-impl GuestPath {
-    /// The path.
-    pub fn as_path(&self) -> &Path {
-        &self.0
+as_text!(Package);
+
+impl fmt::Display for Package {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
     }
 }
 
-impl TryFrom<PathBuf> for GuestPath {
-    type Error = String;
+impl FromStr for Package {
+    type Err = String;
 
-    fn try_from(path: PathBuf) -> Result<Self, String> {
-        const TAKEN: [&str; 5] = ["/dev", "/init", "/proc", "/sys", "/ukl"];
-        let shown = path.display();
-        if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
-            Err(format!("the guest path `{shown}` must be absolute, without `..`"))
-        } else if path.parent().is_none() || TAKEN.iter().any(|taken| path.starts_with(taken)) {
-            Err(format!("the guest path `{shown}` belongs to the system"))
+    fn from_str(name: &str) -> Result<Self, String> {
+        let is_allowed =
+            |character: char| character.is_ascii_alphanumeric() || "+-.".contains(character);
+        if name.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && name.chars().all(is_allowed)
+        {
+            Ok(Self(name.to_owned()))
         } else {
-            Ok(Self(path.components().collect()))
+            Err(format!("`{name}` is not a package name"))
         }
     }
+}
+
+/// Whom the application runs as.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(
+    untagged,
+    expecting = "a user is \"USER\", \"USER:GROUP\", or two numbers such as [33, 33]"
+)]
+pub enum User {
+    /// A user and a group.
+    Ids(u32, u32),
+    /// `USER` or `USER:GROUP`, each a name or a number.
+    Named(String),
 }
 
 #[cfg(test)]
@@ -233,16 +251,6 @@ mod tests {
         assert_eq!(shown("0.0.0.0:53:53/udp").unwrap(), "0.0.0.0:53:53/udp");
         for text in ["80", "0:80", "80:70000", "80:80/sctp", "x:80:80", "1:2,hostfwd=3"] {
             assert!(shown(text).is_err(), "{text}");
-        }
-    }
-
-    #[test]
-    fn guest_paths_stay_clear_of_the_system() {
-        let check = |text: &str| GuestPath::try_from(PathBuf::from(text));
-        assert_eq!(check("/data//./x/").unwrap().as_path(), Path::new("/data/x"));
-        assert!(check("/device").is_ok());
-        for text in ["data", "/", "/a/../init", "/init", "/ukl/app", "/proc/x"] {
-            assert!(check(text).is_err(), "{text}");
         }
     }
 }

@@ -45,6 +45,13 @@ pub enum Reply {
     Failed(String),
     /// The text of /proc/ukl and /proc/ukl_misses, as far as the kernel has those files.
     Counters(String),
+    /// A process's code, for the samples that follow.
+    Maps {
+        /// The process.
+        pid: u32,
+        /// Lines of its /proc/PID/maps.
+        lines: Bytes,
+    },
     /// The text of three files, each empty if the kernel lacks it.
     Usage {
         /// /proc/stat.

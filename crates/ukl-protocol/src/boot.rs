@@ -9,6 +9,9 @@ use crate::Bytes;
 /// Where init finds its [`Boot`], as JSON.
 pub const BOOT_PATH: &str = "/.ukl-boot.json";
 
+/// In a guest with a root on disk, the folder of the initramfs whose files go over that root's.
+pub const OVERLAY_FILES: &str = "/overlay/files";
+
 /// The address and the name of each guest on a private network.
 pub type Peers = Vec<(Ipv4Addr, String)>;
 
@@ -56,6 +59,40 @@ pub struct Boot {
     pub quiet: bool,
     /// Init keeps the clock in step with the host's.
     pub keep_time: bool,
+    /// The application's executable. A daemon that runs it takes the first process's place.
+    pub application: Bytes,
+    /// The application's supplementary groups.
+    pub groups: Vec<u32>,
+    /// Shell commands that prepare new volumes, as the application's user.
+    pub setup: Vec<Bytes>,
+    /// The images that make the root, the topmost first. Without any, the initramfs is the root.
+    pub root: Vec<RootImage>,
+    /// The first process runs each of the root's programs in ring 0, not only the application.
+    pub main_process: bool,
+    /// What the initramfs could not say of its files.
+    pub touch_ups: Vec<TouchUp>,
+}
+
+/// Where a read-only squashfs image is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum RootImage {
+    /// On the virtio disk with this serial number.
+    Disk(usize),
+    /// In this file of the initramfs.
+    File(Bytes),
+}
+
+/// A file's exact time, and its extended attributes. cpio has no room for them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TouchUp {
+    /// Its path in the initramfs.
+    pub path: Bytes,
+    /// When it last changed, in seconds since 1970.
+    pub seconds: i64,
+    /// The fraction of that second.
+    pub nanos: u32,
+    /// The name and the value of each attribute.
+    pub attributes: Vec<(Bytes, Bytes)>,
 }
 
 /// How init reaches whoever runs the machine.

@@ -18,6 +18,8 @@ pub enum ToGuest {
     CloseOutput(Stream),
     /// Send this signal to the application.
     Signal(i32),
+    /// Kill every process, and sync the volumes. This may come in place of [`ToGuest::Start`].
+    Kill,
     /// Stop every other process, for a snapshot. The host side's next frame is [`ToGuest::Thaw`].
     Freeze,
     /// Let the processes go on, once the entropy and the time are fresh.
@@ -53,6 +55,10 @@ pub enum ToHost {
     Frozen,
     /// They are running again.
     Thawed,
+    /// The user should know this.
+    Note(String),
+    /// The volumes are synced, and nothing will write to them again.
+    Synced,
     /// Init could not do its job.
     Failed(String),
     /// The application crashed. [`ToHost::Exited`] follows.
@@ -94,4 +100,6 @@ pub struct Crash {
     pub stack_address: u64,
     /// The top of the thread's stack.
     pub stack: Bytes,
+    /// The process's code, as lines of /proc/PID/maps.
+    pub maps: Bytes,
 }

@@ -204,7 +204,10 @@ mod tests {
     fn today_s_json_is_the_first_release_s_with_more_keys() {
         for (boot, json) in first_release_boots() {
             let mut written: Value = serde_json::from_slice(&boot.to_json().unwrap()).unwrap();
-            for key in ["transport", "interfaces", "names", "peers", "quiet", "keep_time"] {
+            let of_revision_1 = ["transport", "interfaces", "names", "peers", "quiet", "keep_time"];
+            let of_revision_2 =
+                ["application", "groups", "setup", "root", "main_process", "touch_ups"];
+            for key in of_revision_1.into_iter().chain(of_revision_2) {
                 written.as_object_mut().unwrap().remove(key).expect(key);
             }
             assert_eq!(written, serde_json::from_str::<Value>(&json).unwrap());

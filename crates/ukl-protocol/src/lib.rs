@@ -18,7 +18,10 @@ mod frame;
 mod tunnel;
 
 pub use agent::{Reply, Request, SAMPLE_STACK};
-pub use boot::{Addressing, BOOT_PATH, Boot, Interface, Lease, Names, Peers, Transport};
+pub use boot::{
+    Addressing, BOOT_PATH, Boot, Interface, Lease, Names, OVERLAY_FILES, Peers, RootImage, TouchUp,
+    Transport,
+};
 pub use control::{Crash, Exit, ToGuest, ToHost};
 pub use encoding::user_network;
 pub use frame::{Frame, Stream};
@@ -26,7 +29,7 @@ pub use tunnel::Tunnels;
 
 /// The revision of the protocol that init speaks. A bundle records it, and those of the first
 /// release have 0.
-pub const REVISION: u32 = 1;
+pub const REVISION: u32 = 2;
 
 /// Text that need not be UTF-8.
 pub type Bytes = Vec<u8>;

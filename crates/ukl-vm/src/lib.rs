@@ -16,5 +16,5 @@ pub use accel::{Accel, kvm_problem};
 pub use command_line::{Platform, kernel_command_line};
 pub use machine::{Card, Clock, Device, Execution, Machine, Plugin};
 pub use monitor::{Exits, Forward, Monitor, Started};
-pub use qemu::{PROGRAM, check_size, runtime_files, start};
+pub use qemu::{FREE_SLOTS, PROGRAM, check_size, runtime_files, start};
 pub use tap::Tap;

@@ -113,6 +113,13 @@ pub enum Device<'a> {
     },
     /// A folder of the host's, which the guest can mount as 9p's `folder`, and write to.
     Folder(&'a Path),
+    /// A disk that cannot be written, which any number of machines can share.
+    ReadOnlyDisk {
+        /// Its raw image.
+        image: &'a Path,
+        /// As for [`Device::Disk`].
+        serial: usize,
+    },
     /// A disk.
     Disk {
         /// Its raw image, open for writing.

@@ -65,7 +65,7 @@ fn unshare() -> Command {
 
 /// Makes the tap device, once inside.
 pub fn set_up() -> Result<()> {
-    let ip = tools::find("ip").context("`ip` is not installed")?;
+    let ip = tools::locate("ip")?;
     for words in [
         "link set lo up".to_owned(),
         format!("tuntap add {TAP} mode tap"),

@@ -26,11 +26,11 @@ pub struct Analyze {
 impl Analyze {
     pub fn run(self, global: &Global, ui: &Ui) -> Result<()> {
         let cache = Cache::open(ui)?;
-        let mut target = Target::find(&self.app, &cache)?;
+        let mut target = Target::find(&self.app, global, ui, &cache)?;
         let tools = target.tools();
         let app = target.app()?;
-        let program = match &app.prebuilt {
-            Some(prebuilt) => prebuilt.program.clone(),
+        let program = match app.ready_program() {
+            Some(program) => program.clone(),
             None => {
                 global.require(ui, &tools)?;
                 global.builder(&cache)?.compile(app)?

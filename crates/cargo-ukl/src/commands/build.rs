@@ -25,7 +25,7 @@ impl Build {
     /// Prints the path of `vmlinux`.
     pub fn run(self, global: &Global, ui: &Ui) -> Result<()> {
         let cache = Cache::open(ui)?;
-        let target = Target::find(&self.app, &cache)?;
+        let target = Target::find(&self.app, global, ui, &cache)?;
         if let Some(out) = &self.out {
             Bundle::check_replaceable(out)?;
         }

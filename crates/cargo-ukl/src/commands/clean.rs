@@ -26,7 +26,7 @@ impl Clean {
     pub fn run(self, ui: &Ui) -> Result<()> {
         let (kinds, what): (Option<&[&str]>, _) = match self {
             Self { all: true, .. } => (None, "everything"),
-            Self { sources: true, .. } => (Some(&[PINS]), "apt's packages"),
+            Self { sources: true, .. } => (Some(&PINS), "apt's packages"),
             _ => (Some(&APPLICATIONS), "the applications"),
         };
         let cache = Cache::open(ui)?;

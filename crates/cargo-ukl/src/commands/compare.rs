@@ -65,7 +65,7 @@ impl Compare {
             self.guest.accel = AccelChoice::Icount;
         }
         let cache = Cache::open(ui)?;
-        let mut target = Target::find(&self.guest.app, &cache)?;
+        let mut target = Target::find(&self.guest.app, global, ui, &cache)?;
         let guest = target.reserve(self.guest.flags(ui)?, global, ui, &cache)?;
         let mode = target.mode;
         ensure!(mode.is_ring0(), "linux is the baseline; --mode names what to compare with it");
@@ -114,11 +114,12 @@ impl Comparison<'_> {
         let accel = self.guest.plan().accel;
         let output = Capture::default();
         let errors = Capture::default();
+        let events = report::events(self.ui, bundle, self.guest.plan());
         let (outcome, under_load) = self.supervisor.boot_beside(
             &mut self.guest,
             bundle,
             Streams::capture(&output, &errors),
-            report::events(self.ui, bundle),
+            events,
             |boot| {
                 let measured = measure_load(self.load.as_ref()?, boot, accel);
                 boot.signal(SIGTERM);

@@ -40,16 +40,16 @@ impl Debug {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
             .with_context(|| format!("cannot listen on port {port}"))?;
         let cache = Cache::open(ui)?;
-        let mut target = Target::find(&self.guest.app, &cache)?;
+        let mut target = Target::find(&self.guest.app, global, ui, &cache)?;
         let flags = Flags { terminal: true, ..self.guest.flags(ui)? };
         let mut guest = target.reserve(flags, global, ui, &cache)?;
         global.require(ui, &[tool("gdb", "gdb"), tool("objcopy", "binutils")])?;
         let bundle = target.build(global, ui, &cache)?;
 
-        let folder = debugger::prepare(&bundle, listener.local_addr()?)?;
+        let folder = debugger::prepare(&bundle, guest.plan(), listener.local_addr()?)?;
         guest.wait_for_debugger(listener);
         let streams = Streams { input: Box::new(io::empty()), ..Streams::inherit() };
-        let events = report::events(ui, &bundle);
+        let events = report::events(ui, &bundle, guest.plan());
 
         if self.listen.is_some() {
             let shown = folder.path().display();

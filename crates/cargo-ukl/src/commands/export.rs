@@ -56,7 +56,7 @@ impl Export {
     pub fn run(self, global: &Global, ui: &Ui) -> Result<()> {
         let destination = Destination::new(&self.out)?;
         let cache = Cache::open(ui)?;
-        let mut target = Target::find(&self.app, &cache)?;
+        let mut target = Target::find(&self.app, global, ui, &cache)?;
         let flags = Flags { disks: self.disk, ..self.process.into_flags() };
 
         let (write, tools): (Writer, &[Tool]) = match self.format {

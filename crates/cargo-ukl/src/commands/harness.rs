@@ -40,7 +40,7 @@ impl Harnesses {
     /// Boots a guest for each harness. Returns the first status that is not 0.
     pub fn run(self, kind: Kind, global: &Global, ui: &Ui) -> Result<u8> {
         let cache = Cache::open(ui)?;
-        let mut target = Target::find(&self.guest.app, &cache)?;
+        let mut target = Target::find(&self.guest.app, global, ui, &cache)?;
         // The manifest's arguments would mean something else to a harness.
         let mut flags = Flags { without_manifest_args: true, ..self.guest.flags(ui)? };
         if kind == Kind::Benchmarks {
@@ -68,7 +68,7 @@ impl Harnesses {
                 report::lost_fast_paths(ui, &bundle)?;
             }
             ui.note(&format!("Running {} in {mode} mode", harness.title));
-            let events = report::events(ui, &bundle);
+            let events = report::events(ui, &bundle, guest.plan());
             let status =
                 supervisor.boot(&mut guest, &bundle, Streams::inherit(), events)?.exit.status();
             if status != 0 {

@@ -24,7 +24,7 @@ pub struct Inspect {
 impl Inspect {
     pub fn run(self, global: &Global, ui: &Ui) -> Result<()> {
         let cache = Cache::open(ui)?;
-        let target = Target::find(&self.app, &cache)?;
+        let target = Target::find(&self.app, global, ui, &cache)?;
         global.require(ui, &target.tools())?;
         let bundle = target.build(global, ui, &cache)?;
         let config = bundle.config()?;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use signal_hook::consts::SIGTERM;
 use ukl_bundle::Bundle;
-use ukl_guest::{Access, Agent, Flags, Handle, Load, Streams, Supervisor};
+use ukl_guest::{Access, Agent, Flags, Handle, Load, Plan, Streams, Supervisor};
 use ukl_host::Cache;
 
 use crate::flags::GuestArgs;
@@ -37,18 +37,19 @@ impl Profile {
     /// Returns the application's status, or 0 if it was stopped after the load.
     pub fn run(self, global: &Global, ui: &Ui) -> Result<u8> {
         let cache = Cache::open(ui)?;
-        let mut target = Target::find(&self.guest.app, &cache)?;
+        let mut target = Target::find(&self.guest.app, global, ui, &cache)?;
         let flags = Flags { access: Access::Agent, ..self.guest.flags(ui)? };
         let mut guest = target.reserve(flags, global, ui, &cache)?;
         let bundle = target.build(global, ui, &cache)?;
         let load = self.load.map(|command| Load::new(command, guest.plan()));
+        let plan = guest.plan().clone();
 
         let (outcome, profile) = Supervisor::passing_signals()?.boot_beside(
             &mut guest,
             &bundle,
             Streams::inherit(),
-            report::events(ui, &bundle),
-            |boot| record(boot, &bundle, self.hertz, load.as_ref()),
+            report::events(ui, &bundle, &plan),
+            |boot| record(boot, &bundle, &plan, self.hertz, load.as_ref()),
         )?;
         let samples = profile?.save(&self.out)?;
         ui.note(&format!("{} shows {samples} samples", self.out.display()));
@@ -60,6 +61,7 @@ impl Profile {
 fn record(
     boot: &Handle,
     bundle: &Bundle,
+    plan: &Plan,
     hertz: u32,
     load: Option<&Load>,
 ) -> Result<ukl_guest::Profile> {
@@ -67,7 +69,7 @@ fn record(
         .inspect_err(|_| boot.signal(SIGTERM))
         .context("cannot begin sampling")?;
     thread::scope(|scope| {
-        let recorder = scope.spawn(|| ukl_guest::Profile::record(agent, bundle));
+        let recorder = scope.spawn(|| ukl_guest::Profile::record(agent, bundle, plan));
         if let Some(load) = load {
             let result = load.run();
             boot.signal(SIGTERM);

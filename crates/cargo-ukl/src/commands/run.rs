@@ -44,14 +44,14 @@ impl Run {
     /// Returns the application's status.
     pub fn run(self, global: &Global, ui: &Ui) -> Result<u8> {
         if self.dry_run {
-            return self.print_plan(ui).map(|()| 0);
+            return self.print_plan(global, ui).map(|()| 0);
         }
         if self.detach && !detached::is_supervisor() {
             return detached::start_supervisor();
         }
         let claim = self.name.clone().filter(|_| self.detach).map(Claim::take).transpose()?;
         let cache = Cache::open(ui)?;
-        let mut target = Target::find_to_run(&self.guest.app, &cache)?;
+        let mut target = Target::find_to_run(&self.guest.app, global, ui, &cache)?;
         let mut guest = target.reserve(self.flags(ui)?, global, ui, &cache)?;
         let bundle = target.build(global, ui, &cache)?;
 
@@ -60,19 +60,22 @@ impl Run {
                 let bundle = claim.keep(&bundle)?;
                 // A detached guest must not keep the cache from being cleaned.
                 drop(cache);
-                detached::supervise(claim, guest, &bundle, report::events(ui, &bundle))
+                let events = report::events(ui, &bundle, guest.plan());
+                detached::supervise(claim, guest, &bundle, events)
             }
             None => {
                 let supervisor = Supervisor::passing_signals()?;
                 let streams = || Ok(Streams::inherit());
-                supervisor.keep_running(&mut guest, &bundle, streams, report::events(ui, &bundle))
+                let events = report::events(ui, &bundle, guest.plan());
+                supervisor.keep_running(&mut guest, &bundle, streams, events)
             }
         }
     }
 
-    fn print_plan(&self, ui: &Ui) -> Result<()> {
+    fn print_plan(&self, global: &Global, ui: &Ui) -> Result<()> {
         let cache = Cache::open(ui)?;
-        let plan = Target::find_to_run(&self.guest.app, &cache)?.adopt_plan(self.flags(ui)?)?;
+        let plan = Target::find_to_run(&self.guest.app, global, ui, &cache)?
+            .adopt_plan(self.flags(ui)?)?;
         plan.check()?;
         ui::output(&plan.to_json()?)
     }

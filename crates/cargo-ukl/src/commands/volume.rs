@@ -8,6 +8,7 @@ use ukl_bundle::volume;
 use ukl_host::tools;
 use ukl_manifest::Size;
 
+use crate::flags::values::owner;
 use crate::{Global, Ui};
 
 #[derive(Debug, Subcommand)]
@@ -28,7 +29,14 @@ pub enum Volume {
         size: Size,
     },
     /// Copy a file or folder to a new path in a volume
-    CopyIn { image: PathBuf, host_path: PathBuf, volume_path: PathBuf },
+    CopyIn {
+        image: PathBuf,
+        host_path: PathBuf,
+        volume_path: PathBuf,
+        /// The numbers of the user and the group that own the copy
+        #[arg(long, value_name = "UID:GID", default_value = "0:0", value_parser = owner)]
+        owner: (u32, u32),
+    },
     /// Copy a file or folder of a volume to a new path on the host
     CopyOut { image: PathBuf, volume_path: PathBuf, host_path: PathBuf },
 }
@@ -39,8 +47,8 @@ impl Volume {
         match self {
             Self::Create { image, size } => volume::create(&image, size),
             Self::Grow { image, size } => volume::grow(&image, size),
-            Self::CopyIn { image, host_path, volume_path } => {
-                volume::copy_in(&image, &host_path, &volume_path)
+            Self::CopyIn { image, host_path, volume_path, owner } => {
+                volume::copy_in(&image, &host_path, &volume_path, owner)
             }
             Self::CopyOut { image, volume_path, host_path } => {
                 volume::copy_out(&image, &volume_path, &host_path)

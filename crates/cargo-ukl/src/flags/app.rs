@@ -14,7 +14,7 @@ use ukl_manifest::{Build, Cargo, Kernel, KernelOption, KernelProfile, Mode, Orig
 #[derive(Args, Debug)]
 pub struct AppArgs {
     /// A bundled example, a folder with ukl.toml, a Cargo project, a C or C++ file, an
-    /// executable, a container image, the output of `build --out`, or a snapshot
+    /// executable, deb:PACKAGE[,PACKAGE...], a container image, the output of `build --out`, or a snapshot
     #[arg(default_value = ".")]
     app: OsString,
 
@@ -58,7 +58,7 @@ pub struct AppArgs {
     #[arg(long)]
     tag: Option<String>,
 
-    /// A program in the container image, to run in place of its own command
+    /// A program of the container image or the packages, to run in place of their own
     #[arg(long, value_name = "PROGRAM")]
     entrypoint: Option<String>,
 

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 use ukl_guest::{Addressing, Flags, Mapping, Text};
+use ukl_manifest::User;
 
-use super::values::{addressing, mapping, variable};
+use super::values::{addressing, copy, variable};
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "In the guest")]
@@ -20,12 +21,20 @@ pub struct ProcessArgs {
     env_file: Vec<PathBuf>,
 
     /// Copy a file or folder into the guest's memory
-    #[arg(long, value_name = "HOST:GUEST", value_parser = mapping())]
+    #[arg(long, value_name = "HOST:GUEST", value_parser = copy())]
     file: Vec<Mapping>,
 
     /// Copy one of the host's programs, with its libraries, into the guest
     #[arg(long, value_name = "NAME")]
     program: Vec<String>,
+
+    /// Run the application as this user, by name or by number
+    #[arg(long, value_name = "USER[:GROUP]")]
+    user: Option<String>,
+
+    /// Prepare a new volume with a shell command, as the application's user
+    #[arg(long, value_name = "COMMAND")]
+    setup: Vec<OsString>,
 
     /// Run a shell command as an ordinary process beside the application
     #[arg(long, value_name = "COMMAND")]
@@ -52,6 +61,8 @@ impl ProcessArgs {
             env_files: self.env_file,
             files: self.file,
             programs: self.program,
+            user: self.user.map(User::Named),
+            setup: self.setup.into_iter().map(Text::from).collect(),
             beside: self.beside.into_iter().map(Text::from).collect(),
             under: self.under.map(Text::from),
             ip: self.ip,

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use ukl_guest::{Addressing, Lease, Mapping, Text};
+use ukl_manifest::Destination;
 
 /// `KEY=VALUE`, in any bytes.
 pub fn variable() -> impl TypedValueParser<Value = (Text, Text)> {
@@ -25,16 +26,33 @@ pub fn variable() -> impl TypedValueParser<Value = (Text, Text)> {
 /// `SOURCE:TARGET`. The target is absolute, so the source may hold colons.
 pub fn mapping() -> impl TypedValueParser<Value = Mapping> {
     OsStringValueParser::new().try_map(|text| {
-        let bytes = text.as_bytes();
-        let Some(colon @ 1..) = bytes.windows(2).rposition(|pair| pair == b":/") else {
-            return Err(
-                "write the host's path, a colon, and an absolute path in the guest".to_owned()
-            );
-        };
-        let source = PathBuf::from(owned(&bytes[..colon]));
-        let target = PathBuf::from(owned(&bytes[colon + 1..])).try_into()?;
-        Ok(Mapping { source, target })
+        let (source, target) = two_paths(&text)?;
+        Ok::<_, String>(Mapping { source, target: target.try_into()? })
     })
+}
+
+/// The same for a copy, whose target may end with a slash to name a folder.
+pub fn copy() -> impl TypedValueParser<Value = Mapping> {
+    OsStringValueParser::new().try_map(|text| {
+        let (source, target) = two_paths(&text)?;
+        let target = Destination::try_from(target)?.for_source(&source)?;
+        Ok::<_, String>(Mapping { source, target })
+    })
+}
+
+fn two_paths(text: &OsStr) -> Result<(PathBuf, PathBuf), &'static str> {
+    let bytes = text.as_bytes();
+    let Some(colon @ 1..) = bytes.windows(2).rposition(|pair| pair == b":/") else {
+        return Err("write the host's path, a colon, and an absolute path in the guest");
+    };
+    Ok((owned(&bytes[..colon]).into(), owned(&bytes[colon + 1..]).into()))
+}
+
+/// `UID:GID`.
+pub fn owner(text: &str) -> Result<(u32, u32), &'static str> {
+    let numbers =
+        text.split_once(':').and_then(|(user, group)| user.parse().ok().zip(group.parse().ok()));
+    numbers.ok_or("write two numbers, such as 33:33")
 }
 
 /// A number of seconds, which may have a fraction.

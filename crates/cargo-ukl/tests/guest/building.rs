@@ -166,8 +166,8 @@ fn a_bundle_runs_anywhere_and_is_never_half_replaced() {
     let vmlinux = fs::File::options().write(true).open(folder.join("moved/vmlinux")).unwrap();
     vmlinux.set_len(1 << 20).unwrap();
     moved().refuses(&["vmlinux is truncated"]);
-    folder.write("moved/bundle.json", r#"{"version": 2}"#);
-    moved().refuses(&["format version 2"]);
+    folder.write("moved/bundle.json", r#"{"version": 3}"#);
+    moved().refuses(&["format version 3"]);
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! Bad input and failures: each is named, and leaves nothing behind.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 
 use rustix::process::Signal;
@@ -191,8 +190,7 @@ fn a_kernel_warning_is_reported_while_the_guest_runs() {
         [("stay", &[Signal::TERM][..]), ("hang", &[Signal::INT, Signal::TERM])]
     {
         let mut guest = Running::start(&mut run(probe(), &format!("-- warn {afterwards}")));
-        let mut stderr = BufReader::new(guest.child.stderr.take().unwrap()).lines();
-        assert!(stderr.any(|line| line.unwrap().contains(KERNEL_WARNING)));
+        guest.expect_error_line(KERNEL_WARNING);
 
         for &signal in signals {
             guest.signal(signal);

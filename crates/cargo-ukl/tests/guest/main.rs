@@ -1,11 +1,14 @@
 //! The tool as users run it. These tests build real kernels and boot real guests.
 
 mod building;
+mod copies;
+mod endings;
 mod errors;
 mod guard;
 mod images;
 mod networks;
 mod operating;
+mod packages;
 mod planning;
 mod prebuilt;
 mod projects;
@@ -16,6 +19,7 @@ mod snapshots;
 mod stats;
 #[path = "../support/mod.rs"]
 mod support;
+mod surroundings;
 mod tools;
 mod volumes;
 mod wire;

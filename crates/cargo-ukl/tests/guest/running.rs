@@ -135,8 +135,7 @@ fn the_machine_does_not_outlive_a_killed_run_and_its_death_is_no_success() {
 
     let mut guest = Running::start(&mut run(probe(), "-- save"));
     guest.expect_line("waiting");
-    // QEMU exits with 0 on SIGTERM.
-    send_signal(guest.qemu(), Signal::TERM);
+    send_signal(guest.qemu(), Signal::KILL);
     let ending = guest.finish();
     assert_eq!(ending.status, Some(125));
     assert_has(&ending.stderr, &["without a report"]);

@@ -74,19 +74,24 @@ impl Guests {
         }
     }
 
-    /// Runs each `sh` block of a guide in turn, on a free port, and returns what they print.
-    pub fn follow(&self, guide: &str) -> String {
+    /// A shell script, in the folder.
+    pub fn shell(&self, script: &str) -> Command {
+        self.in_folder(shell(self.folder.path(), script))
+    }
+
+    /// The `sh` blocks of a guide, with a free port.
+    pub fn commands_of(&self, guide: &str) -> String {
         let path = checkout().join("docs/guides").join(guide);
         let page = fs::read_to_string(path).unwrap().replace("8000", &self.port.to_string());
-        let mut commands = String::new();
-        for rest_of_page in page.split("```sh\n").skip(1) {
-            let (block, _) = rest_of_page.split_once("```").unwrap();
-            commands.push_str(block);
-        }
+        let blocks = page.split("```sh\n").skip(1);
+        blocks.map(|rest_of_page| rest_of_page.split_once("```").unwrap().0).collect()
+    }
+
+    /// Runs those in turn, and returns what they print.
+    pub fn follow(&self, guide: &str) -> String {
         // Cargo and CMake cannot work under a path with a colon.
         let work = tempfile::tempdir().unwrap();
-        let mut script = shell(work.path(), &commands);
-        script.env("UKL_STATE_DIR", self.folder.join("state")).succeeds()
+        self.shell(&self.commands_of(guide)).current_dir(work.path()).succeeds()
     }
 }
 

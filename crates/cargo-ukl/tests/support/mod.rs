@@ -11,7 +11,7 @@ use std::fs;
 use std::io::{BufRead, BufReader, Read};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdout, Command, Output, Stdio};
+use std::process::{Child, ChildStderr, ChildStdout, Command, Output, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
@@ -124,7 +124,12 @@ pub fn checkout() -> PathBuf {
 
 /// tests/guest/probe.c, which does what its first argument says, and only in ring 0.
 pub fn probe() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/guest/probe.c")
+    guest_source("probe.c")
+}
+
+/// A C file of tests/guest.
+pub fn guest_source(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/guest").join(name)
 }
 
 /// Runs a shell script in `folder`, where `cargo ukl` is the tool under test.
@@ -177,13 +182,15 @@ pub struct Ending {
 pub struct Running {
     pub child: Child,
     stdout: BufReader<ChildStdout>,
+    stderr: BufReader<ChildStderr>,
 }
 
 impl Running {
     pub fn start(command: &mut Command) -> Self {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let stdout = BufReader::new(child.stdout.take().unwrap());
-        Self { child, stdout }
+        let stderr = BufReader::new(child.stderr.take().unwrap());
+        Self { child, stdout, stderr }
     }
 
     /// Reads standard output up to the next line that has `part`, and returns that line.
@@ -198,6 +205,13 @@ impl Running {
         panic!("`{part}` never came: {:?}", self.finish())
     }
 
+    /// Reads standard error up to the next line that has `part`.
+    #[track_caller]
+    pub fn expect_error_line(&mut self, part: &str) {
+        let mut lines = (&mut self.stderr).lines().map(Result::unwrap);
+        assert!(lines.any(|line| line.contains(part)), "`{part}` never came");
+    }
+
     pub fn signal(&self, signal: Signal) {
         send_signal(self.child.id(), signal);
     }
@@ -207,7 +221,7 @@ impl Running {
         let mut stdout = String::new();
         self.stdout.read_to_string(&mut stdout).unwrap();
         let mut stderr = String::new();
-        self.child.stderr.take().unwrap().read_to_string(&mut stderr).unwrap();
+        self.stderr.read_to_string(&mut stderr).unwrap();
         let status = self.child.wait().unwrap().code();
         assert_no_kernel_warning(&stderr);
         Ending { status, stdout, stderr }

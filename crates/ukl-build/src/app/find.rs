@@ -4,14 +4,18 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use ukl_bundle::Bundle;
 use ukl_host::Cache;
 use ukl_host::files::BUNDLE_MARKER;
-use ukl_manifest::{Build, FILE_NAME};
+use ukl_manifest::{Build, FILE_NAME, Manifest};
 
-use super::{App, Choices, Prebuilt, image};
-use crate::{assets, checkout};
+use super::rooted::{self, Choice};
+use super::{App, Choices, Prebuilt};
+use crate::{Root, assets, checkout};
+
+/// How APP begins if it is a list of Debian's packages.
+const PACKAGES: &str = "deb:";
 
 /// What APP turned out to be.
 #[derive(Debug)]
@@ -24,6 +28,15 @@ pub enum Found {
 
 /// Works out what APP names. A bare name means the bundled example, if there is one.
 pub fn find(app: &OsStr, choices: &Choices, cache: &Cache) -> Result<Found> {
+    if let Some(list) = app.to_string_lossy().strip_prefix(PACKAGES)
+        && !Path::new(app).exists()
+    {
+        let mut manifest = Manifest::default();
+        manifest.packages =
+            list.split(',').map(str::parse).collect::<Result<_, _>>().map_err(Error::msg)?;
+        return complete(App::new(PathBuf::new(), manifest), choices, cache);
+    }
+
     let path = locate(app, cache)?;
     let dir = if path.is_dir() { &path } else { path.parent().unwrap_or(&path) };
     let dir = fs::canonicalize(dir)?;
@@ -31,12 +44,49 @@ pub fn find(app: &OsStr, choices: &Choices, cache: &Cache) -> Result<Found> {
         return Ok(Found::Bundle(Box::new(Bundle::open(&dir)?)));
     }
 
-    let mut app = open(dir, &path, choices, cache)?;
+    complete(open(dir, &path, choices, cache)?, choices, cache)
+}
+
+/// Finds the packages and the executable that the manifest of `app` names.
+fn complete(mut app: App, choices: &Choices, cache: &Cache) -> Result<Found> {
+    let entrypoint = choices.entrypoint.as_deref().or(app.manifest.entrypoint.as_deref());
+    let packages = &app.manifest.packages;
+    if app.root.is_none() {
+        ensure!(choices.tag.is_none(), "--tag is for container images");
+        let has_packages = !packages.is_empty();
+        ensure!(
+            entrypoint.is_none() || has_packages,
+            "--entrypoint is for container images and packages"
+        );
+    }
+    let has_root = app.root.is_some() || !packages.is_empty();
+
     if let Some(Build::Executable { executable, libraries }) = &app.manifest.build {
         let libraries = [libraries.as_slice(), &choices.libraries].concat();
-        app.prebuilt = Some(Prebuilt::from_host(executable, &libraries)?);
+        ensure!(
+            libraries.is_empty() || !has_root,
+            "with `packages`, put other libraries in [files]"
+        );
+        app.prebuilt = Some(Prebuilt::open(executable, &libraries, has_root)?);
     } else {
         ensure!(choices.libraries.is_empty(), "--library is for a prebuilt executable");
+    }
+
+    if let Some(first) = packages.first() {
+        let is_project = !app.dir.as_os_str().is_empty() && app.dir.join("Cargo.toml").exists();
+        let is_built = app.manifest.build.is_some() || is_project;
+        let choice = if is_built && entrypoint.is_none() {
+            Choice::Nothing
+        } else {
+            Choice::OfPackage(first, entrypoint)
+        };
+        let root = Root::of_packages(packages, cache)?;
+        let rooted =
+            rooted::open(&root, choice, cache).with_context(|| format!("cannot run {first}"))?;
+        if !rooted.code.is_empty() {
+            app.prebuilt = None;
+        }
+        app.root = Some((root, rooted));
     }
     Ok(Found::App(Box::new(app)))
 }
@@ -59,14 +109,9 @@ fn locate(app: &OsStr, cache: &Cache) -> Result<PathBuf> {
 /// The application at `path`, which is the folder `dir` or a file in it.
 fn open(dir: PathBuf, path: &Path, choices: &Choices, cache: &Cache) -> Result<App> {
     if ukl_image::is_image(path) {
-        return image::open(path, choices, cache)
+        return open_image(path, choices, cache)
             .with_context(|| format!("cannot use the image {}", path.display()));
     }
-    ensure!(
-        choices.tag.is_none() && choices.entrypoint.is_none(),
-        "--tag and --entrypoint are for container images, and {} is not one",
-        path.display()
-    );
 
     let file_name = path.file_name().unwrap_or_default();
     if path.is_dir() || file_name == FILE_NAME || file_name == "Cargo.toml" {
@@ -76,4 +121,10 @@ fn open(dir: PathBuf, path: &Path, choices: &Choices, cache: &Cache) -> Result<A
     } else {
         Ok(App::from_file(dir, path))
     }
+}
+
+fn open_image(path: &Path, choices: &Choices, cache: &Cache) -> Result<App> {
+    let root = Root::of_image(path, choices.tag.as_deref(), cache)?;
+    let rooted = rooted::open(&root, Choice::OfImage(choices.entrypoint.as_deref()), cache)?;
+    Ok(App { root: Some((root, rooted)), ..App::new(PathBuf::new(), Manifest::default()) })
 }

@@ -67,8 +67,9 @@ impl App {
         let shown = path.display();
         if manifest.build.is_none() {
             ensure!(
-                dir.join("Cargo.toml").exists() && manifest.source.is_none(),
-                "{shown} needs a [build] table, unless it is beside a Cargo.toml and has no [source]"
+                (dir.join("Cargo.toml").exists() || !manifest.packages.is_empty())
+                    && manifest.source.is_none(),
+                "{shown} needs a [build] table, unless it is beside a Cargo.toml or has `packages`, and has no [source]"
             );
         }
         if manifest.source.is_some() || !manifest.dependencies.is_empty() {

@@ -2,13 +2,14 @@
 
 mod cargo;
 mod find;
-mod image;
 mod manifest;
 mod prebuilt;
+mod rooted;
 mod script;
 mod sources;
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -17,8 +18,9 @@ use ukl_manifest::{Build, Feature, Manifest};
 pub use self::cargo::Harness;
 pub use self::find::{Found, find};
 pub use self::prebuilt::Prebuilt;
-use crate::Builder;
+pub use self::rooted::Rooted;
 pub use crate::program::Program;
+use crate::{Builder, Root};
 
 /// What the command line says of APP, before it is opened.
 #[derive(Clone, Debug, Default)]
@@ -29,7 +31,7 @@ pub struct Choices {
     pub libraries: Vec<PathBuf>,
     /// One image of several.
     pub tag: Option<String>,
-    /// A program in the image, to run in place of its own command.
+    /// A program of the image or the packages, to run in place of their own.
     pub entrypoint: Option<String>,
 }
 
@@ -42,15 +44,33 @@ pub struct App {
     pub manifest: Manifest,
     /// Flags such as `--offline`, if it is a Cargo project.
     pub cargo_flags: Vec<String>,
-    /// Its files, if it needs no compiling.
+    /// Its executable, if that is the host's and needs no compiling.
     pub prebuilt: Option<Prebuilt>,
+    /// The guest's root on disk, and what that gives the application.
+    pub root: Option<(Root, Rooted)>,
+    /// `LD_LIBRARY_PATH` in the guest that will run it, if that is known.
+    pub library_path: Option<OsString>,
     /// What the guest that will run it needs of a specialised kernel.
     pub needs: BTreeSet<Feature>,
 }
 
 impl App {
     fn new(dir: PathBuf, manifest: Manifest) -> Self {
-        Self { dir, manifest, cargo_flags: Vec::new(), prebuilt: None, needs: BTreeSet::new() }
+        Self {
+            dir,
+            manifest,
+            cargo_flags: Vec::new(),
+            prebuilt: None,
+            root: None,
+            library_path: None,
+            needs: BTreeSet::new(),
+        }
+    }
+
+    /// Its executable, if it needs no compiling.
+    pub fn ready_program(&self) -> Option<&Program> {
+        let of_host = self.prebuilt.as_ref().map(|prebuilt| &prebuilt.program);
+        of_host.or_else(|| self.root.as_ref()?.1.code.first())
     }
 
     /// The name that the manifest gives, or else the last part of `path`.
@@ -65,8 +85,8 @@ impl App {
 impl Builder<'_> {
     /// Compiles an application. One result serves every mode.
     pub fn compile(&self, app: &App) -> Result<Program> {
-        if let Some(prebuilt) = &app.prebuilt {
-            return Ok(prebuilt.program.clone());
+        if let Some(program) = app.ready_program() {
+            return Ok(program.clone());
         }
         let program = match &app.manifest.build {
             Some(Build::Sources { sources, flags, link_flags }) => {
@@ -84,7 +104,7 @@ impl Builder<'_> {
             }
         };
         ensure!(
-            program.load()?.object().is_some(),
+            program.load()?.trailer().is_some(),
             "{} was not linked by $CC or $CXX, or was stripped afterwards",
             program.name
         );

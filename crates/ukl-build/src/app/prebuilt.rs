@@ -1,58 +1,89 @@
-//! An executable that is already linked.
+//! An executable of the host's that is already linked, and the libraries that go with it.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
-use ukl_bundle::ImageSettings;
 use ukl_elf::scan::{self, Linkage};
 use ukl_host::files;
-use ukl_image::FileCopy;
 use ukl_image::libraries::{Host, Resolver, is_library};
+use ukl_image::{Alias, Data, FileCopy};
 
 use crate::Program;
 
-/// The files of an application that needs no compiling.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+const REMEDY: &str = "; name it, or its folder, with --library";
+
+/// An application that needs no compiling.
+#[derive(Clone, Debug)]
 pub struct Prebuilt {
     /// The executable.
     pub program: Program,
-    /// Its loader and shared libraries.
-    pub libraries: Vec<Program>,
-    /// A container image's other files.
-    pub layer: Option<PathBuf>,
-    /// A container image's configuration.
-    pub image: Option<ImageSettings>,
+    /// The libraries that the user has named.
+    named: Vec<PathBuf>,
+}
+
+/// The loader and the shared libraries of a [`Prebuilt`].
+#[derive(Default)]
+pub struct Libraries {
+    /// Each file, under one of its names.
+    pub files: Vec<Program>,
+    /// Their other names. The loader would take a second copy for another library.
+    pub aliases: Vec<Alias>,
 }
 
 impl Prebuilt {
-    /// An executable of the host's, with what it needs and the `extra` libraries.
-    pub(super) fn from_host(path: &Path, extra: &[PathBuf]) -> Result<Self> {
-        let data = files::read(path)?;
-        let linkage = scan::executable(&data).with_context(|| {
+    /// The executable at `path`. Each of `named` is a library that it loads, or a folder of them.
+    /// One that is to run in a root has its libraries there.
+    pub(super) fn open(path: &Path, named: &[PathBuf], has_root: bool) -> Result<Self> {
+        let linkage = scan::executable(&files::read(path)?).with_context(|| {
             format!("cannot use {} as a C or C++ file, an executable or an image", path.display())
         })?;
         let name = path.file_name().unwrap_or_default();
-        if linkage == Linkage::Static && extra.is_empty() {
-            return Ok(Self { program: program(name.as_ref(), path)?, ..Self::default() });
-        }
+        let guest_path = if has_root || (linkage == Linkage::Static && named.is_empty()) {
+            name.into()
+        } else {
+            // It keeps its folder, from which it may look for libraries and data.
+            fs::canonicalize(path)?.with_file_name(name)
+        };
 
-        // It keeps its folder, from which it may look for libraries and data.
-        let guest_path = fs::canonicalize(path)?.with_file_name(name);
+        let mut libraries = Vec::new();
+        for path in named {
+            libraries.extend(libraries_at(path)?);
+        }
+        Ok(Self { program: program(&guest_path, path)?, named: libraries })
+    }
+
+    /// Finds its libraries, for a guest whose `LD_LIBRARY_PATH` has the folders `library_path`.
+    pub(crate) fn libraries(&self, library_path: Vec<PathBuf>) -> Result<Libraries> {
         let mut resolver = Resolver::new(&Host);
-        resolver.add_needs_of(&guest_path, &data)?;
-        for named in extra {
-            for library in libraries_at(named)? {
-                resolver.add(&library)?;
+        resolver.library_path = library_path;
+        resolver.remedy = REMEDY;
+        self.named.iter().try_for_each(|library| resolver.offer(library))?;
+        let data = files::read(&self.program.executable)?;
+        resolver.add_needs_of(&self.program.guest_path(), &data)?;
+        for library in &self.named {
+            resolver.add(library)?;
+            // A program may ask for the file that a link leads to.
+            if library.is_symlink() {
+                resolver.add(&fs::canonicalize(library)?)?;
             }
         }
 
-        let mut libraries = Vec::new();
+        let mut names: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for FileCopy { host, guest } in resolver.found() {
-            libraries.push(program(&guest, &host)?);
+            names.entry(fs::canonicalize(host)?).or_default().push(guest);
         }
-        Ok(Self { program: program(&guest_path, path)?, libraries, ..Self::default() })
+        let mut libraries = Libraries::default();
+        for (real, paths) in names {
+            let first = paths.iter().find(|path| **path == real).unwrap_or(&paths[0]);
+            libraries.files.push(program(first, &real)?);
+            let others = paths.iter().filter(|path| *path != first);
+            libraries
+                .aliases
+                .extend(others.map(|path| Alias { path: path.clone(), target: first.clone() }));
+        }
+        Ok(libraries)
     }
 }
 
@@ -69,5 +100,11 @@ fn libraries_at(path: &Path) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path]);
     }
-    Ok(listing.iter().map(|name| path.join(name)).filter(|file| is_library(file)).collect())
+    // Such a name may be that of a script for the linker.
+    let is_elf = |file: &PathBuf| Data::on_host(file.clone(), u64::MAX).is_elf().unwrap_or(true);
+    Ok(listing
+        .iter()
+        .map(|name| path.join(name))
+        .filter(|file| is_library(file) && is_elf(file))
+        .collect())
 }

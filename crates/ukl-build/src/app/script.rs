@@ -90,5 +90,6 @@ fn shell(toolchain: &Toolchain, prefix: &Path) -> Result<Command> {
     shell.env("CC", toolchain.cc()).env("CXX", toolchain.cxx()).env("MAKEFLAGS", make_jobs());
     shell.env("UKL_PREFIX", prefix).env("PKG_CONFIG_PATH", pkg_config);
     shell.env("CPATH", prefix.join("include")).env("LIBRARY_PATH", prefix.join("lib"));
+    shell.env("CMAKE_PREFIX_PATH", prefix);
     Ok(shell)
 }

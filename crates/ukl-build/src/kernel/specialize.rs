@@ -27,8 +27,23 @@ const fn part(id: KernelPart, calls: &'static [Sysno], options: &'static [&'stat
     Part { id, calls, options }
 }
 
-const PARTS: [Part; 18] = [
+const PARTS: [Part; 19] = [
     part(KernelPart::Volumes, &[], &["BLOCK", "BLK_DEV", "VIRTIO_BLK", "EXT4_FS"]),
+    part(
+        KernelPart::RootOnDisk,
+        &[],
+        &[
+            "MISC_FILESYSTEMS",
+            "SQUASHFS",
+            "SQUASHFS_FILE_DIRECT",
+            "SQUASHFS_XATTR",
+            "SQUASHFS_LZ4",
+            "SQUASHFS_4K_DEVBLK_SIZE",
+            "OVERLAY_FS",
+            "BLK_DEV_LOOP",
+            "BLK_DEV_LOOP_MIN_COUNT",
+        ],
+    ),
     part(KernelPart::Pci, &[], &["PCI", "PCI_MSI", "VIRTIO_PCI"]),
     // A seccomp filter is a socket filter.
     part(
@@ -87,6 +102,7 @@ pub fn kept_parts(contents: &Contents) -> Result<Option<KeptParts>> {
         features: contents.features.clone(),
         has_profile: contents.kernel.debug || !profiles.is_empty(),
         is_for_firecracker,
+        has_root: contents.root.is_some(),
     };
     Ok(Some(demands.kept_parts()))
 }
@@ -129,6 +145,7 @@ struct Demands {
     has_profile: bool,
     /// Whether it has Firecracker's profile, which needs only PCI.
     is_for_firecracker: bool,
+    has_root: bool,
 }
 
 impl Demands {
@@ -148,6 +165,10 @@ impl Demands {
         }
         if self.is_for_firecracker && part.id == KernelPart::Pci {
             return Some("Firecracker needs it".into());
+        }
+        // Its disks, with all the volumes that a guest may have, need more slots than a microVM's.
+        if self.has_root && matches!(part.id, KernelPart::RootOnDisk | KernelPart::Pci) {
+            return Some("the application is in an image or a package".into());
         }
 
         // The other reasons are calls that the analysis cannot see.
@@ -190,7 +211,7 @@ mod tests {
         let base = String::from_utf8_lossy(base);
         for part in PARTS {
             for option in part.options {
-                assert!(base.contains(&format!("CONFIG_{option}=y")), "{}: {option}", part.id);
+                assert!(base.contains(&format!("CONFIG_{option}=")), "{}: {option}", part.id);
             }
         }
     }
@@ -205,7 +226,7 @@ mod tests {
     fn unknown_calls_keep_every_call() {
         let calls = [Sysno::write, Sysno::socket, Sysno::eventfd2];
         assert_eq!(names(kept(&calls, 0)), ["network", "eventfd"]);
-        assert_eq!(kept(&[Sysno::write], 1).len(), PARTS.len() - 2);
+        assert_eq!(kept(&[Sysno::write], 1).len(), PARTS.len() - 3);
         assert_eq!(names(kept(&[Sysno::execve], 0)), names(kept(&[], 1)));
     }
 
@@ -222,6 +243,8 @@ mod tests {
                      # CONFIG_EXT4_FS is not set\n# CONFIG_PCI is not set\n\
                      # CONFIG_PCI_MSI is not set\n# CONFIG_VIRTIO_BLK is not set\n\
                      # CONFIG_VIRTIO_PCI is not set\n";
-        assert_eq!(unset_others(&kept(&[], 1)), lines);
+        let mut kept = kept(&[], 1);
+        kept.insert(KernelPart::RootOnDisk, String::new());
+        assert_eq!(unset_others(&kept), lines);
     }
 }

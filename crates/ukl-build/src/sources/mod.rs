@@ -1,6 +1,7 @@
 //! Source code from apt, a folder, a tarball or a URL.
 
 mod apt;
+pub(crate) mod apt_sources;
 mod packages;
 mod unpack;
 
@@ -12,10 +13,12 @@ use ukl_host::process::command;
 use ukl_host::{Key, sha256_of_file, tools};
 use ukl_manifest::{Origin, Source};
 
-pub use self::apt::PINS;
 use self::unpack::Form;
 pub use self::unpack::{Fetched, apply_patch};
 use crate::{Builder, recipe};
+
+/// The kinds of cache entry that hold packages. Each pins their versions until it is removed.
+pub const PINS: [&str; 2] = [recipe::APT_PACKAGE.kind, recipe::PACKAGE_ROOT.kind];
 
 impl Builder<'_> {
     /// The source of Linux.

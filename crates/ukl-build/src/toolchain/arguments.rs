@@ -35,7 +35,7 @@ const FINAL_ONLY: [&str; 12] = [
 #[derive(Debug, PartialEq)]
 pub struct Link {
     pub output: OsString,
-    args: Vec<OsString>,
+    pub args: Vec<OsString>,
 }
 
 impl Link {
@@ -88,20 +88,24 @@ impl Link {
 
     /// The arguments for the object that has everything but the runtime.
     pub fn partial(&self) -> Vec<OsString> {
-        let is_runtime = |arg: &OsStr| {
-            let name = arg.to_str().and_then(|arg| arg.strip_prefix("-l")).unwrap_or_default();
-            RUNTIME.contains(&name) || MERGED.contains(&name)
+        let names_runtime = |arg: &OsStr| {
+            arg.to_str().and_then(|arg| arg.strip_prefix("-l")).is_some_and(is_runtime)
         };
         let partial_link =
             ["-r", "-nostdlib", "-static", "-no-pie", "-w", "-umain", "-flinker-output=nolto-rel"];
         let mut args = partial_link.map(OsString::from).to_vec();
         for arg in &self.args {
-            if arg != "-s" && !is_runtime(arg) {
+            if arg != "-s" && !names_runtime(arg) {
                 args.extend(without_linker_options(arg, &FINAL_ONLY));
             }
         }
         args
     }
+}
+
+/// Whether the final link adds the library that `-l` calls `name`.
+pub fn is_runtime(name: &str) -> bool {
+    RUNTIME.contains(&name) || MERGED.contains(&name)
 }
 
 /// Takes `unwanted` out of a `-Wl,` argument. Any other argument passes as it is.

@@ -1,5 +1,6 @@
 //! Compilers for the glibc target, which an application's own build system can use.
 
+mod archives;
 mod arguments;
 pub mod wrapper;
 

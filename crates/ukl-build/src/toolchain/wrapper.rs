@@ -13,6 +13,7 @@ use std::process::{Command, ExitStatus};
 use anyhow::{Context, Result, bail};
 use ukl_host::files;
 
+use super::archives;
 use super::arguments::{Link, expand_response_files};
 
 /// The first argument with which a wrapper script runs the tool.
@@ -28,7 +29,10 @@ pub fn run(words: &[OsString]) -> Result<ExitStatus> {
         // A shared library is of no use in the image, so it is for the host.
         return status(Command::new(program).args(args));
     }
-    let Some(link) = Link::parse(&expanded) else { return status(compiler.command().args(args)) };
+    let Some(mut link) = Link::parse(&expanded) else {
+        return status(compiler.command().args(args));
+    };
+    link.args = archives::substitute(&link.args)?;
 
     let linked = status(compiler.command().args(link.whole()).arg("-o").arg(&link.output))?;
     if linked.success() && !link.reads_stdin() && is_elf(&link.output) {

@@ -1,6 +1,9 @@
 //! Volumes: raw ext4 images, with no format of our own around them.
 
+mod debugfs;
 mod edit;
+mod read;
+mod write;
 
 use std::fs::{File, TryLockError};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -69,8 +72,13 @@ fn lock(image: &Path) -> Result<File> {
     Ok(file)
 }
 
-fn e2fsprogs(name: &str) -> Result<Command> {
-    Ok(command(tools::find(name).with_context(|| format!("`{name}` is not installed"))?))
+/// A program of e2fsprogs, at work on `image`, whose own name must be plain. They take a `?` in
+/// the path for the start of options, so they run in its folder.
+fn e2fsprogs(name: &str, options: &[&str], image: &Path) -> Result<Command> {
+    let mut program = command(tools::locate(name)?);
+    program.current_dir(image.parent().unwrap_or(image));
+    program.args(options).arg(image.file_name().unwrap_or_default());
+    Ok(program)
 }
 
 /// Makes a new, sparse volume. It never replaces a file.
@@ -84,7 +92,7 @@ pub fn create(image: &Path, size: Size) -> Result<()> {
     new.as_file().set_len(size.0)?;
 
     let options = ["-q", "-F", "-t", "ext4", "-T", "default", "-m", "0", "-E", "root_owner=0:0"];
-    output(e2fsprogs("mke2fs")?.args(options).arg(new.path()))?;
+    output(&mut e2fsprogs("mke2fs", &options, new.path())?)?;
     new.persist_noclobber(&image).with_context(|| format!("cannot create {shown}"))?;
     Ok(())
 }

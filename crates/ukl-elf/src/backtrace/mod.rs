@@ -5,12 +5,15 @@ mod unwind;
 use std::ops::Range;
 
 use gimli::{EndianSlice, LittleEndian};
-use object::{CompressionFormat, Object, ObjectSection, SectionKind, SymbolMap, SymbolMapName};
+use object::{
+    CompressionFormat, Object, ObjectKind, ObjectSection, ObjectSymbol, SectionKind, SymbolMap,
+    SymbolMapName,
+};
 pub use unwind::Thread;
 
 use self::unwind::Unwinder;
 use crate::eh_frame::{Bytes, UnwindTable};
-use crate::{ElfFile, Error, Result, parse};
+use crate::{ElfFile, Error, Result, layout, parse};
 
 /// One function in a backtrace. An inlined function shares its caller's address.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,7 +29,10 @@ pub struct Frame {
 /// What an executable or a kernel says about its own code.
 pub struct Symbols<'a> {
     lines: addr2line::Context<Bytes<'a>>,
+    file: ElfFile<'a>,
     names: SymbolMap<SymbolMapName<'a>>,
+    /// If the file is stripped, the code of the functions that it still names, in order.
+    exported: Option<Vec<Range<u64>>>,
     code: Vec<Range<u64>>,
     unwinder: Unwinder<'a>,
 }
@@ -52,7 +58,23 @@ impl<'a> Symbols<'a> {
             .filter(|section| section.kind() == SectionKind::Text)
             .map(|section| section.address()..section.address().saturating_add(section.size()))
             .collect();
-        Ok(Self { lines, names: file.symbol_map(), code, unwinder: Unwinder::new(table) })
+        let exported = file.symbols().next().is_none().then(|| exported_code(&file));
+        Ok(Self {
+            lines,
+            names: file.symbol_map(),
+            exported,
+            code,
+            unwinder: Unwinder::new(table),
+            file,
+        })
+    }
+
+    /// The file's own address for the code that a process has at `address`, from `offset` in the file.
+    pub fn own_address(&self, address: u64, offset: u64) -> Option<u64> {
+        match self.file.kind() {
+            ObjectKind::Executable => Some(address),
+            _ => layout::address_of(&self.file, offset),
+        }
     }
 
     /// Whether `address` is in the file's code.
@@ -79,17 +101,34 @@ impl<'a> Symbols<'a> {
         frames
     }
 
-    /// An address within the current instruction of each frame of `thread`, the innermost first,
-    /// as far as the file describes them.
-    pub fn unwind(&self, thread: &Thread) -> Vec<u64> {
-        self.unwinder.unwind(thread)
-    }
-
     /// The symbol table's name for the function at `address`.
     fn symbol_name(&self, address: u64) -> Option<String> {
         let symbol = self.names.get(address).filter(|_| self.covers(address))?;
+        if let Some(exported) = &self.exported {
+            // The nearest name would be wrong for each of the functions that have lost theirs.
+            let after = exported.partition_point(|code| code.start <= address);
+            exported[..after].last().filter(|code| code.contains(&address))?;
+        }
         Some(demangle(symbol.name()))
     }
+}
+
+/// An address within the current instruction of each frame of `thread`, the innermost first, as far
+/// as the files describe them. `locate` gives the file that has an address, and its own for that.
+pub fn unwind<'s, 'a: 's>(
+    thread: &Thread,
+    locate: impl Fn(u64) -> Option<(&'s Symbols<'a>, u64)>,
+) -> Vec<u64> {
+    unwind::walk(thread, |address| locate(address).map(|(symbols, own)| (&symbols.unwinder, own)))
+}
+
+fn exported_code(file: &ElfFile) -> Vec<Range<u64>> {
+    let functions = file.dynamic_symbols().filter(ObjectSymbol::is_definition);
+    let mut code: Vec<_> = functions
+        .map(|symbol| symbol.address()..symbol.address().saturating_add(symbol.size()))
+        .collect();
+    code.sort_by_key(|code| (code.start, code.end));
+    code
 }
 
 /// A section's bytes. Compressed debug information is as good as none.

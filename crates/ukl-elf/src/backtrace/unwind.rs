@@ -49,34 +49,39 @@ impl<'a> Unwinder<'a> {
         Self { table, entries }
     }
 
-    /// An address within the current instruction of each frame, the innermost first.
-    pub fn unwind(&self, thread: &Thread) -> Vec<u64> {
-        let mut context = UnwindContext::new();
-        let mut registers = thread.registers;
-        let mut address = registers[RIP];
-        let mut addresses = vec![address];
-        while addresses.len() < MAX_FRAMES {
-            let caller = match self.rules(address, &mut context) {
-                Some(rules) => apply(rules, &registers, thread),
-                // A call through a bad pointer has pushed its return address, and no more.
-                None if addresses.len() == 1 => Some(pop_return_address(&registers, thread)),
-                None => None,
-            };
-            match caller {
-                Some(caller) if caller[RIP] != 0 => registers = caller,
-                _ => break,
-            }
-            // A return address is just past its call, and may be in the next function.
-            address = registers[RIP] - 1;
-            addresses.push(address);
-        }
-        addresses
-    }
-
     fn rules<'c>(&self, address: u64, context: &'c mut UnwindContext<usize>) -> Option<&'c Rules> {
         let after = self.entries.partition_point(|entry| entry.initial_address() <= address);
         self.table.rules(self.entries[..after].last()?, address, context)
     }
+}
+
+/// An address within the current instruction of each frame, the innermost first. `locate` gives
+/// the rules for an address, and the address by which those know it.
+pub fn walk<'u, 'a: 'u>(
+    thread: &Thread,
+    locate: impl Fn(u64) -> Option<(&'u Unwinder<'a>, u64)>,
+) -> Vec<u64> {
+    let mut context = UnwindContext::new();
+    let mut registers = thread.registers;
+    let mut address = registers[RIP];
+    let mut addresses = vec![address];
+    while addresses.len() < MAX_FRAMES {
+        let rules = locate(address).and_then(|(unwinder, own)| unwinder.rules(own, &mut context));
+        let caller = match rules {
+            Some(rules) => apply(rules, &registers, thread),
+            // A call through a bad pointer has pushed its return address, and no more.
+            None if addresses.len() == 1 => Some(pop_return_address(&registers, thread)),
+            None => None,
+        };
+        match caller {
+            Some(caller) if caller[RIP] != 0 => registers = caller,
+            _ => break,
+        }
+        // A return address is just past its call, and may be in the next function.
+        address = registers[RIP] - 1;
+        addresses.push(address);
+    }
+    addresses
 }
 
 /// The caller's registers, given those of the function that it called.

@@ -76,6 +76,24 @@ pub fn append_segment(
     out.resize(file_offset as usize, 0);
     out.extend(segment.bytes);
     put(out, table_offset, bytes_of_slice(&headers));
+    repeat_appended(out, file);
+}
+
+/// A program finds data that was appended to it by its offset, from the file's end, or from the end
+/// of the table of sections. With both of those repeated after the new segment, each way works.
+fn repeat_appended(out: &mut Vec<u8>, file: &ElfFile) {
+    let appended = layout::appended(file);
+    if appended.is_empty() {
+        return;
+    }
+    let table = &file.data()[layout::section_table(file)];
+    if !table.is_empty() {
+        let offset = out.len().next_multiple_of(8);
+        out.resize(offset, 0);
+        out.extend(table);
+        put(out, offset_of!(FileHeader64<LittleEndian>, e_shoff), &(offset as u64).to_le_bytes());
+    }
+    out.extend(appended);
 }
 
 /// Makes the file's header name a table of `count` program headers at `offset`.

@@ -10,12 +10,13 @@ use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
-use ukl_bundle::state::Phase;
+use anyhow::{Context, Result, anyhow};
+use ukl_bundle::state::{Phase, State};
 use ukl_host::{files, interrupt, log};
 use ukl_image::program_files;
 
 use super::record::{Claim, KERNEL_LOG, OUTPUT_LOG, Order};
+use crate::outcome::{TIMED_OUT, Unsynced};
 use crate::ports::guest_tcp_ports;
 use crate::{Agent, Counters, FAILED, Failure, Name, Streams, Usage, fast_paths};
 
@@ -107,8 +108,10 @@ pub fn exec(name: Name, command: Vec<OsString>, streams: Streams) -> Result<u8> 
 /// Writes a log to `out`. With `follow`, it goes on until the guest stops. A reader that has seen
 /// enough is no error.
 pub fn logs(name: &Name, which: Log, follow: bool, out: &mut dyn Write) -> Result<()> {
-    // This names a guest that does not exist.
-    name.state()?;
+    if !name.is_running()? {
+        // This names a guest that does not exist.
+        name.state()?;
+    }
     let path = name.folder()?.join(match which {
         Log::Output => OUTPUT_LOG,
         Log::Kernel => KERNEL_LOG,
@@ -152,7 +155,7 @@ fn successor_of(current: &File, path: &Path) -> Option<File> {
 /// Sends SIGTERM, and returns once the guest's volumes are synced. After `timeout`, it kills the
 /// application and fails.
 pub fn stop(name: &Name, timeout: Duration) -> Result<()> {
-    if matches!(name.state()?.phase, Phase::Exited(_)) && !name.is_running()? {
+    if !name.is_running()? && matches!(name.state()?.phase, Phase::Exited(_)) {
         return Ok(());
     }
     name.connect(Order::Stop)?;
@@ -166,15 +169,17 @@ pub fn stop(name: &Name, timeout: Duration) -> Result<()> {
         thread::sleep(POLL);
     }
 
-    let phase = name.state()?.phase;
-    if killed {
-        return Err(Failure::Timeout(timeout))
-            .context(format!("{name} did not stop, and was killed"));
-    }
-    if matches!(phase, Phase::Lost | Phase::Exited(FAILED)) {
-        bail!("{name} failed as it stopped; see `logs {name}`");
-    }
-    Ok(())
+    let State { phase, unsynced, .. } = name.state()?;
+    // The application may have ended by itself just before the order came. The supervisor of an
+    // earlier release records a kill as a failure.
+    let error = if killed && matches!(phase, Phase::Exited(TIMED_OUT | FAILED)) {
+        anyhow!(Failure::Timeout(timeout)).context(format!("{name} did not stop, and was killed"))
+    } else if unsynced || matches!(phase, Phase::Lost | Phase::Exited(FAILED)) {
+        anyhow!("{name} failed as it stopped; see `logs {name}`")
+    } else {
+        return Ok(());
+    };
+    Err(if unsynced { error.context(Unsynced) } else { error })
 }
 
 /// Removes the record and the logs of a guest that has stopped.

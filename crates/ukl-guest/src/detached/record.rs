@@ -65,8 +65,10 @@ impl Name {
         let path = self.folder()?.join(state::FILE_NAME);
         ensure!(path.exists(), "there is no guest named {self}; `ps` lists them");
 
+        let remedy =
+            if is_running { format!("`stop {self}` ends") } else { format!("`rm {self}` removes") };
         let mut state: State = serde_json::from_slice(&files::read(&path)?)
-            .with_context(|| format!("{} is damaged; `rm {self}` removes it", path.display()))?;
+            .with_context(|| format!("{} is damaged; {remedy} the guest", path.display()))?;
         ensure!(state.version <= state::VERSION, "{self} was started by a later release");
         if !is_running && !matches!(state.phase, Phase::Exited(_)) {
             state.phase = Phase::Lost;
@@ -98,10 +100,10 @@ impl Name {
         Ok(File::open(self.folder()?)?.lock_shared()?)
     }
 
-    /// Gives an order to the guest's supervisor.
+    /// Gives an order to the guest's supervisor. One that is running needs no record for that.
     pub(super) fn connect(&self, order: Order) -> Result<UnixStream> {
-        let phase = self.state()?.phase;
-        if matches!(phase, Phase::Exited(_) | Phase::Lost) {
+        if !self.is_running()? {
+            let phase = self.state()?.phase;
             let why = if phase == Phase::Lost { ": its supervisor was killed" } else { "" };
             bail!("{self} is not running ({phase}{why}); `logs {self}` has its output");
         }
@@ -151,7 +153,7 @@ impl Claim {
     pub fn keep(&self, bundle: &Bundle) -> Result<Bundle> {
         let copy = self.name.folder()?.join(BUNDLE_COPY);
         files::remove(&copy)?;
-        bundle.copy_files(&copy)?;
+        bundle.share_files(&copy)?;
         Bundle::read(&copy)
     }
 

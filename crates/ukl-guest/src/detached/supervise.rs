@@ -11,7 +11,7 @@ use std::process::{self, Command, Stdio};
 use std::thread::JoinHandle;
 use std::{env, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result};
 use rustix::process::{Pid, Signal, kill_process, setsid};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use signal_hook::iterator::Signals;
@@ -22,8 +22,9 @@ use ukl_host::{files, interrupt, this_program};
 
 use super::record::{Claim, KERNEL_LOG, OUTPUT_LOG, Order};
 use super::snapshot;
+use crate::outcome::Unsynced;
 use crate::supervisor::status_of;
-use crate::{Event, FAILED, Guest, Handle, Streams, Supervisor};
+use crate::{Event, FAILED, Failure, Guest, Streams, Supervisor};
 
 const SUPERVISOR_VARIABLE: &str = "UKL_SUPERVISOR";
 
@@ -86,6 +87,8 @@ pub fn supervise(
         pid: process::id(),
         restarts: 0,
         phase: Phase::Booting,
+        unsynced: false,
+        program: None,
     };
     state.write(&folder)?;
     setsid()?;
@@ -96,6 +99,7 @@ pub fn supervise(
         tell(event);
         match event {
             Event::Started(_) => state.phase = Phase::Running,
+            Event::Runs(program) => state.program = Some(program.clone()),
             Event::Restarting { .. } => {
                 state.phase = Phase::Booting;
                 state.restarts += 1;
@@ -109,6 +113,7 @@ pub fn supervise(
             let _ = output.leave_terminal();
         }
     });
+    state.unsynced = result.as_ref().is_err_and(Error::is::<Unsynced>);
     let result =
         result.with_context(|| format!("{name} has stopped; `logs {name}` has its output"));
     let status = status_of(result, tell);
@@ -184,7 +189,7 @@ fn obey(supervisor: &Supervisor, mut socket: UnixStream) {
             }
         }
         Some(Order::Stop) => supervisor.terminate(),
-        Some(Order::Kill) => supervisor.stop(Handle::kill),
+        Some(Order::Kill) => supervisor.stop(|boot| boot.kill_for(Failure::SlowToStop)),
         Some(Order::Save) => snapshot::serve(supervisor, socket, false),
         Some(Order::SaveAndStop) => snapshot::serve(supervisor, socket, true),
         None => {}

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use ukl_bundle::Bundle;
 use ukl_host::process::{command, output};
 use ukl_host::{files, this_program};
-use ukl_image::{Content, Node, Process, Tree, program_files, write_layout};
+use ukl_image::{Content, Links, Node, Process, Tree, program_files, write_layout};
 use ukl_manifest::Publish;
 
 use crate::Plan;
@@ -27,7 +27,7 @@ pub fn with_qemu(plan: &Plan, bundle: &Bundle, out: &Path) -> Result<()> {
     let copy = staging.path().join("bundle");
     files::create_dir(&copy)?;
     bundle.copy_files(&copy)?;
-    tree.add(&copy, BUNDLE.as_ref())?;
+    tree.add(&copy, BUNDLE.as_ref(), Links::Follow)?;
     tree.insert("/tmp".as_ref(), Node::new(Content::Folder, 0o1777))?;
 
     let mut entrypoint = [TOOL, "run", BUNDLE].map(String::from).to_vec();
@@ -53,7 +53,7 @@ fn add_this_program(tree: &mut Tree) -> Result<()> {
     let program = this_program::path()?;
     let name = program.to_str().context("this program's path is not UTF-8")?;
     for library in program_files(name)?.iter().filter(|file| file.host != program) {
-        tree.add(&library.host, &library.guest)?;
+        tree.add(&library.host, &library.guest, Links::Follow)?;
     }
     let stripped = tempfile::NamedTempFile::new()?;
     output(command("objcopy").arg("--strip-all").arg(program).arg(stripped.path()))?;
@@ -63,10 +63,10 @@ fn add_this_program(tree: &mut Tree) -> Result<()> {
 /// Adds QEMU, with its libraries and the files that it loads by name.
 fn add_qemu(tree: &mut Tree) -> Result<()> {
     for file in program_files(ukl_vm::PROGRAM)? {
-        tree.add(&file.host, &file.guest)?;
+        tree.add(&file.host, &file.guest, Links::Follow)?;
     }
     for path in ukl_vm::runtime_files()? {
-        tree.add(&path, &path)?;
+        tree.add(&path, &path, Links::Follow)?;
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use ukl_bundle::Bundle;
 use ukl_host::files;
 use ukl_host::process::{command, output};
@@ -118,8 +118,7 @@ fn install_syslinux(work: &Path, image: &File) -> Result<()> {
 }
 
 fn tool_in(work: &Path, name: &str) -> Result<Command> {
-    let mut tool =
-        command(tools::find(name).with_context(|| format!("`{name}` is not installed"))?);
+    let mut tool = command(tools::locate(name)?);
     tool.current_dir(work);
     Ok(tool)
 }

@@ -25,7 +25,7 @@ pub fn for_firmware(guest: &Standalone, bundle: &Bundle, bzimage: &Path, out: &P
         initramfs: INITRAMFS.as_ref(),
         saved: None,
         cpus: guest.plan.cpus,
-        memory_mib: guest.plan.memory_mib(),
+        memory_mib: guest.memory(bundle)?.in_mebibytes(),
         devices: Vec::new(),
         acpi: true,
         pci: false,

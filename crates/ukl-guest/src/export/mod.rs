@@ -13,15 +13,16 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 use ukl_bundle::Bundle;
 use ukl_host::files;
-use ukl_image::Tree;
+use ukl_image::{Additions, Tree};
+use ukl_manifest::Size;
 
 pub use self::container::with_qemu;
 pub use self::disk::{TOOLS as DISK_TOOLS, for_disk};
 pub use self::efi::STUB as EFI_STUB;
 pub use self::firmware::for_firmware;
 pub use self::urunc::for_urunc;
-use crate::initramfs::{self, HostFiles};
-use crate::{Plan, boot};
+use crate::initramfs::{HostFiles, Initramfs};
+use crate::{Plan, boot, memory};
 
 /// A guest that is to boot without ukl, with all that its plan needs of the host found.
 pub struct Standalone {
@@ -38,7 +39,23 @@ impl Standalone {
 
     /// The files of its initramfs.
     fn root(&self, bundle: &Bundle) -> Result<Tree> {
-        initramfs::tree(&boot::describe(&self.plan, bundle)?, bundle, &self.host_files)
+        let initramfs = Initramfs::new(&self.plan, bundle, &self.host_files)?;
+        let size = initramfs.files().size();
+        ensure!(
+            size <= Additions::LIMIT,
+            "an exported image keeps all its files in memory, and {} MiB is over the limit of {} GiB",
+            size >> 20,
+            Additions::LIMIT >> 30
+        );
+        initramfs.finish(boot::describe(&self.plan, bundle)?)
+    }
+
+    /// The memory that a machine should give it.
+    fn memory(&self, bundle: &Bundle) -> Result<Size> {
+        if !self.plan.memory_may_grow {
+            return Ok(self.plan.memory);
+        }
+        memory::decide(&self.plan, bundle, &bundle.vmlinux(), &self.root(bundle)?)
     }
 }
 

@@ -49,7 +49,7 @@ pub fn for_urunc(guest: &Standalone, bundle: &Bundle, bzimage: &Path, out: &Path
 
 fn initrd(guest: &Standalone, bundle: &Bundle) -> Result<Vec<u8>> {
     let mut root = guest.root(bundle)?;
-    root.insert(INIT.as_ref(), Node::new(Content::Link("init".into()), 0o777))?;
+    root.insert(INIT.as_ref(), Node::link("init"))?;
     // urunc appends resolv.conf and hosts, and Linux drops a file whose folder is missing.
     let etc = Path::new("/etc");
     if !root.iter().any(|(path, _)| path == etc) {

@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use ukl_bundle::snapshot::{Hardware, Snapshot};
-use ukl_manifest::{Feature, GuestPath, Limit, Publish, Restart, Size};
+use ukl_manifest::{Feature, GuestPath, Limit, Publish, Restart, Size, Workdir};
 use ukl_protocol::{Addressing, Bytes};
 use ukl_vm::{Accel, Card, Clock};
 
@@ -37,9 +37,11 @@ pub struct Plan {
     /// The variables, besides init's `PATH` and `HOME`.
     pub env: BTreeMap<Text, Text>,
     /// The working directory, if not `/`.
-    pub workdir: Option<GuestPath>,
+    pub workdir: Option<Workdir>,
     /// The application's user and group, if not root's.
     pub user: Option<(u32, u32)>,
+    /// The application's supplementary groups.
+    pub groups: Vec<u32>,
     /// The application's resource limits. -1 means none.
     pub limits: BTreeMap<Limit, i64>,
 
@@ -47,10 +49,12 @@ pub struct Plan {
     pub sysctls: BTreeMap<String, String>,
     /// Shell commands that must succeed before the application starts.
     pub startup: Vec<Text>,
+    /// Shell commands that prepare new volumes, as the application's user.
+    pub setup: Vec<Text>,
     /// Shell commands that run beside it, as ordinary processes.
     pub beside: Vec<Text>,
 
-    /// Programs of the host's to copy in, with their libraries, over the bundle's own files.
+    /// Programs of the host's to copy in, with their libraries, unless the bundle has them.
     pub programs: Vec<String>,
     /// Files and folders to copy in after those. A later one overrides an earlier.
     pub files: Vec<Mapping>,
@@ -80,6 +84,9 @@ pub struct Plan {
     pub cpus: NonZeroU8,
     /// Its memory.
     pub memory: Size,
+    /// Whether that is only the default, which grows to allow for a large application.
+    #[serde(skip)]
+    pub memory_may_grow: bool,
 
     /// What the host does with it while it runs.
     pub access: Access,
@@ -211,8 +218,7 @@ impl Plan {
         let is_exported = self.access == Access::Exported;
         ensure!(is_exported || self.tap.is_some() || self.ip.is_none(), "--ip needs --tap");
         if !is_exported {
-            let interfaces = usize::from(self.tap.is_some()) + usize::from(self.network.is_some());
-            ukl_vm::check_size(self.cpus, self.volumes.len() + interfaces)?;
+            ukl_vm::check_size(self.cpus, self.added_devices())?;
         }
 
         // Data that was meant for a disk must never go to memory.
@@ -248,14 +254,19 @@ impl Plan {
     /// What a specialised kernel that is built for this guest must keep.
     pub fn features_to_keep(&self) -> BTreeSet<Feature> {
         let mut features = self.required_features();
-        if self.under.is_some() || !self.beside.is_empty() {
+        if self.under.is_some() || !self.beside.is_empty() || !self.setup.is_empty() {
             features.insert(Feature::Neighbours);
         }
-        // Init serves the agent's requests through sockets.
-        if self.access == Access::Agent {
+        // Init needs sockets to serve the agent's requests, and to start a process as a user.
+        if self.access == Access::Agent || self.user.is_some() {
             features.insert(Feature::Network);
         }
         features
+    }
+
+    /// Its `LD_LIBRARY_PATH`.
+    pub fn library_path(&self) -> Option<&OsString> {
+        self.env.get(&"LD_LIBRARY_PATH".into()).map(|text| &text.0)
     }
 
     /// The plan as `run --dry-run` prints it.
@@ -263,9 +274,10 @@ impl Plan {
         json::document(self)
     }
 
-    /// What a snapshot of it records, with the ports and queues that it has taken, or why there can be none.
+    /// What a snapshot of it records, with the memory, ports and queues that it has taken, or why there can be none.
     pub(crate) fn hardware(
         &self,
+        memory: Size,
         publish: Vec<Publish>,
         tap_queues: usize,
     ) -> Result<Hardware, &'static str> {
@@ -283,7 +295,7 @@ impl Plan {
         Ok(Hardware {
             kvm: self.accel == Accel::Kvm,
             cpus: self.cpus,
-            memory: self.memory,
+            memory,
             tap: self.tap.clone(),
             tap_queues,
             publish,
@@ -291,12 +303,13 @@ impl Plan {
         })
     }
 
-    /// Its memory, in the whole mebibytes that a machine takes.
-    pub(crate) fn memory_mib(&self) -> u64 {
-        self.memory.0 / Size::mebibytes(1).0
+    /// The count of its volumes and its extra interfaces.
+    pub(crate) fn added_devices(&self) -> usize {
+        self.volumes.len() + usize::from(self.tap.is_some()) + usize::from(self.network.is_some())
     }
 
-    fn mounts(&self) -> impl Iterator<Item = &Mapping> {
+    /// Its volumes and disks.
+    pub(crate) fn mounts(&self) -> impl Iterator<Item = &Mapping> {
         self.volumes.iter().chain(&self.disks)
     }
 }

@@ -43,6 +43,8 @@ const FORMAT: RecordParseInfo = RecordParseInfo {
 
 /// Where one CPU was at one instant.
 pub struct Sample<'a> {
+    /// The process.
+    pub pid: u32,
     /// An address in each of the kernel's frames, the innermost first.
     pub kernel: Vec<u64>,
     /// The process's state, unless this is a kernel thread.
@@ -73,7 +75,8 @@ pub fn parse(mut records: &[u8]) -> Vec<Sample<'_>> {
                 SampleRecord::parse::<LittleEndian>(RawData::Single(body), header.misc, &FORMAT)
             && record.pid != Some(INIT_PID)
         {
-            samples.push(Sample { kernel: kernel_frames(&record), user: user_state(&record) });
+            let pid = record.pid.unwrap_or_default() as u32;
+            samples.push(Sample { pid, kernel: kernel_frames(&record), user: user_state(&record) });
         }
     }
     samples

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ukl_bundle::Defaults;
-use ukl_manifest::{Publish, Restart, Size};
+use ukl_manifest::{Publish, Restart, Size, User};
 use ukl_protocol::Addressing;
 use ukl_vm::Accel;
 
@@ -22,6 +22,8 @@ use crate::{Access, Experiment, Mapping, Membership, Plan, Text};
 
 const DEFAULT_CPUS: NonZeroU8 = NonZeroU8::MIN;
 const DEFAULT_MEMORY: Size = Size::mebibytes(256);
+/// Nothing says what the programs of a whole root need. The host gives only what is used.
+const DEFAULT_MEMORY_WITH_ROOT: Size = Size::mebibytes(1024);
 const SHELL: &str = "/bin/sh";
 
 /// What a command asks of a guest. Each field that has no comment is as in [`Plan`].
@@ -39,7 +41,10 @@ pub struct Flags {
     pub env: Vec<(Text, Text)>,
     /// Files of variables. A later one overrides an earlier, and `env` overrides them all.
     pub env_files: Vec<PathBuf>,
+    pub user: Option<User>,
     /// These follow the manifest's.
+    pub setup: Vec<Text>,
+    /// And so do these.
     pub beside: Vec<Text>,
     pub programs: Vec<String>,
     pub files: Vec<Mapping>,
@@ -80,12 +85,17 @@ pub fn resolve(flags: Flags, defaults: Defaults) -> Result<Plan> {
     }
     env.extend(flags.env);
 
-    // An image has its own shell, and a bundle has one for its manifest's commands.
+    // A root has its own shell, and a bundle has one for its manifest's commands.
     let mut programs = flags.programs;
-    if !is_image && (flags.under.is_some() || !flags.beside.is_empty()) {
+    let has_commands = flags.under.is_some() || !flags.setup.is_empty() || !flags.beside.is_empty();
+    if has_commands && !is_image {
         programs.push(SHELL.to_owned());
     }
 
+    let identity =
+        flags.user.or(run.user).map(|user| launch.accounts.identify(&user)).transpose()?;
+    let memory = flags.memory.or(run.memory);
+    let default_memory = if is_image { DEFAULT_MEMORY_WITH_ROOT } else { DEFAULT_MEMORY };
     let default_ip = flags.tap.is_some().then_some(Addressing::Dhcp);
     Ok(Plan {
         entrypoint,
@@ -94,11 +104,13 @@ pub fn resolve(flags: Flags, defaults: Defaults) -> Result<Plan> {
         under: flags.under,
         env,
         workdir: run.workdir,
-        user: run.user,
+        user: identity.as_ref().map(|identity| identity.ids),
+        groups: identity.map(|identity| identity.groups).unwrap_or_default(),
         limits: run.limits,
 
         sysctls: run.sysctls,
         startup: texts(run.startup),
+        setup: [texts(run.setup), flags.setup].concat(),
         beside: [texts(run.beside), flags.beside].concat(),
 
         programs,
@@ -115,7 +127,8 @@ pub fn resolve(flags: Flags, defaults: Defaults) -> Result<Plan> {
         accel: flags.accel,
         may_emulate: flags.may_emulate,
         cpus: flags.cpus.or(run.cpus).unwrap_or(DEFAULT_CPUS),
-        memory: flags.memory.or(run.memory).unwrap_or(DEFAULT_MEMORY),
+        memory: memory.unwrap_or(default_memory),
+        memory_may_grow: memory.is_none(),
 
         access: flags.access,
         terminal: flags.terminal,

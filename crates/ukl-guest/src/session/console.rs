@@ -4,7 +4,11 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use ukl_bundle::state::Program;
 use ukl_host::log::BoundedLog;
+
+use super::input::Input;
+use super::notice::Notice;
 
 /// Lines that mean the kernel is not healthy.
 const COMPLAINTS: [&str; 11] = [
@@ -26,6 +30,12 @@ const MAX_COMPLAINTS: usize = 10;
 const OUT_OF_MEMORY: [&str; 3] =
     ["Out of memory", "deadlocked on memory", "Initramfs unpacking failed"];
 
+/// How a line begins when a process stops the machine itself.
+const REBOOT: &str = "reboot: ";
+
+/// How a line begins when the main process has a new program. Its ring and its name follow.
+const MAIN_PROGRAM: &str = "ukl: the main process runs in ring ";
+
 /// What the log said.
 #[derive(Clone, Debug, Default)]
 pub struct Findings {
@@ -33,6 +43,8 @@ pub struct Findings {
     pub panic: Option<String>,
     pub complaints: Vec<String>,
     pub out_of_memory: bool,
+    /// What the kernel said as it stopped the machine at a process's request.
+    pub reboot: Option<String>,
 }
 
 /// Whether this line of a kernel's log begins a warning or a bug report.
@@ -47,15 +59,17 @@ pub struct Recorder(Arc<Mutex<Record>>);
 struct Record {
     file: BoundedLog,
     findings: Findings,
-    complaints: Sender<String>,
+    notices: Sender<Notice>,
+    inputs: Sender<Input>,
     /// Whether the host side has sent an NMI, which the kernel will take for a fault.
     expects_nmi: bool,
 }
 
 impl Recorder {
-    /// Each complaint that it keeps is also sent to `complaints`, as it comes.
-    pub fn new(file: BoundedLog, complaints: Sender<String>) -> Self {
-        let record = Record { file, findings: Findings::default(), complaints, expects_nmi: false };
+    /// What the user or the session must know at once is sent to `notices` or `inputs`.
+    pub fn new(file: BoundedLog, notices: Sender<Notice>, inputs: Sender<Input>) -> Self {
+        let findings = Findings::default();
+        let record = Record { file, findings, notices, inputs, expects_nmi: false };
         Self(Arc::new(Mutex::new(record)))
     }
 
@@ -95,7 +109,17 @@ impl Record {
         }
         if findings.complaints.len() < MAX_COMPLAINTS && is_complaint(text) {
             findings.complaints.push(text.to_owned());
-            let _ = self.complaints.send(text.to_owned());
+            let _ = self.notices.send(Notice::Complaint(text.to_owned()));
+        }
+        if let Some(what) = text.strip_prefix(REBOOT) {
+            findings.reboot = Some(what.to_owned());
+            let _ = self.inputs.send(Input::Halted);
+        }
+        if let Some((ring, name)) =
+            text.strip_prefix(MAIN_PROGRAM).and_then(|rest| rest.split_once(": "))
+        {
+            let program = Program { name: name.to_owned(), in_ring0: ring == "0" };
+            let _ = self.notices.send(Notice::Runs(program));
         }
         findings.out_of_memory |= OUT_OF_MEMORY.iter().any(|mark| text.contains(mark));
     }

@@ -9,7 +9,7 @@ use ukl_protocol::Peers;
 use ukl_vm::{Exits, Monitor};
 
 use super::input::{Input, SaveOrder};
-use crate::Agent;
+use crate::{Agent, Failure};
 
 /// A way to reach one boot of a guest from another thread. After its end, orders have no effect.
 #[derive(Clone)]
@@ -19,14 +19,24 @@ pub struct Handle {
 }
 
 impl Handle {
-    /// Passes a signal to the application. A second stops the machine.
+    /// Asks the application to stop, with this signal. A second such request kills it.
     pub fn signal(&self, signal: i32) {
+        let _ = self.inputs.send(Input::Stop(signal));
+    }
+
+    /// Passes on a signal that is no request to stop, if the application has started.
+    pub(crate) fn relay(&self, signal: i32) {
         let _ = self.inputs.send(Input::Signal(signal));
     }
 
     /// Kills the application, and stops the machine as soon as its volumes are synced.
     pub fn kill(&self) {
-        let _ = self.inputs.send(Input::Kill);
+        self.kill_for(Failure::Killed);
+    }
+
+    /// As [`Handle::kill`], with `reason` as the boot's error.
+    pub(crate) fn kill_for(&self, reason: Failure) {
+        let _ = self.inputs.send(Input::Kill(reason));
     }
 
     /// A new connection to the guest agent. It answers once the application has started.

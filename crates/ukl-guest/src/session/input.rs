@@ -8,6 +8,8 @@ use std::sync::mpsc::Sender;
 use anyhow::Result;
 use ukl_protocol::{Peers, ToHost};
 
+use crate::Failure;
+
 pub enum Input {
     /// A message from init.
     Message(ToHost),
@@ -17,10 +19,14 @@ pub enum Input {
     PortClosed(io::Error),
     /// The machine has come to a halt that it will never leave.
     Stuck(anyhow::Error),
-    /// Pass this signal to the application.
+    /// The kernel has halted the machine at a process's request, with no word to init.
+    Halted,
+    /// Pass this signal to the application, as a request to stop.
+    Stop(i32),
+    /// Pass this signal to the application, to do with as it likes.
     Signal(i32),
-    /// Kill the application, and stop the machine.
-    Kill,
+    /// Kill the application, and stop the machine, for this reason.
+    Kill(Failure),
     /// Save the machine.
     Save(SaveOrder),
     /// These guests are now on its private network.

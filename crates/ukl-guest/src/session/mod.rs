@@ -1,22 +1,24 @@
 //! One boot of a guest: the conversation with its init, from the start of the machine to its end.
 
 mod console;
+mod ending;
 mod handle;
 mod input;
+mod notice;
+mod output;
 mod port;
 mod snapshot;
 
 use std::collections::VecDeque;
-use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
+use std::{io, panic};
 
-use anyhow::{Context, Error, Result, anyhow, bail};
-use signal_hook::consts::SIGKILL;
+use anyhow::{Context, Result, bail};
 use ukl_bundle::snapshot::Hardware;
 use ukl_bundle::volume::Volume;
 use ukl_host::interrupt;
@@ -25,12 +27,12 @@ use ukl_manifest::Size;
 use ukl_protocol::{Crash, Exit, Peers, ToGuest, ToHost};
 use ukl_vm::Machine;
 
+use self::console::Recorder;
 pub use self::console::is_complaint;
-use self::console::{Findings, Recorder};
 pub use self::handle::Handle;
 use self::input::Input;
+use self::notice::Notice;
 use self::port::Port;
-use crate::outcome::KvmFailure;
 use crate::ports::Ports;
 use crate::{Event, Failure, Outcome, Streams};
 
@@ -39,12 +41,6 @@ const BOOT_LIMIT: Duration = Duration::from_secs(120);
 
 /// How often a session looks at the time, and for Ctrl-C.
 const POLL: Duration = Duration::from_millis(250);
-
-/// After a timeout or a kill, the time that init gets to kill the application and sync the disks.
-const SYNC_LIMIT: Duration = Duration::from_secs(3);
-
-/// The time that a kernel gets to print its log as it panics.
-const PANIC_LIMIT: Duration = Duration::from_secs(2);
 
 /// What a session needs besides its machine.
 pub struct Settings {
@@ -58,6 +54,8 @@ pub struct Settings {
     pub volumes: Arc<[Volume]>,
     /// Whether the outcome should have the count of VM exits.
     pub counts_exits: bool,
+    /// The revision of the protocol that init speaks.
+    pub protocol: u32,
 }
 
 /// What a session does when this process gets Ctrl-C or SIGTERM.
@@ -110,13 +108,17 @@ pub struct Session {
     log: Recorder,
     /// The thread that copies the serial console to the log.
     console: Option<JoinHandle<()>>,
-    /// The kernel's complaints that the caller has yet to be told of.
-    complaints: Receiver<String>,
+    notices: Sender<Notice>,
+    /// The caller's end of those, until it waits.
+    untold: Option<Receiver<Notice>>,
     /// Connections to the guest agent that wait for the application to start.
     waiting_connections: Vec<UnixStream>,
     /// News of the private network that waits for init to be ready.
     waiting_peers: Option<Peers>,
-    /// These two come from init just before its last message.
+    /// Whether init can still be reached.
+    is_alive: bool,
+    /// These come from init just before its last message.
+    is_synced: bool,
     crash: Option<Crash>,
     ran: Duration,
 }
@@ -125,8 +127,9 @@ impl Session {
     /// Starts `machine`, with the application on `streams`.
     pub fn start(machine: &Machine, settings: Settings, streams: Streams) -> Result<Self> {
         let (input_sender, inputs) = mpsc::channel();
-        let (complaint_sender, complaints) = mpsc::channel();
-        let log = Recorder::new(BoundedLog::open(&settings.kernel_log)?, complaint_sender);
+        let (notices, untold) = mpsc::channel();
+        let file = BoundedLog::open(&settings.kernel_log)?;
+        let log = Recorder::new(file, notices.clone(), input_sender.clone());
         let stuck_sender = input_sender.clone();
         let started = ukl_vm::start(machine, move |why| {
             let _ = stuck_sender.send(Input::Stuck(why));
@@ -144,9 +147,12 @@ impl Session {
             is_quiet: machine.quiet,
             log: log.clone(),
             console: Some(thread::spawn(move || log.copy(started.console))),
-            complaints,
+            notices,
+            untold: Some(untold),
             waiting_connections: Vec::new(),
             waiting_peers: None,
+            is_alive: true,
+            is_synced: false,
             crash: None,
             ran: Duration::ZERO,
         })
@@ -157,77 +163,66 @@ impl Session {
         self.handle.clone()
     }
 
+    /// Adds to what the caller will be told.
+    pub fn warn(&self, warning: String) {
+        self.notify(Notice::Warning(warning));
+    }
+
     /// Serves the guest until it ends. Only the guest's own report counts as an outcome.
     pub fn wait(
         mut self,
         on_interrupt: OnInterrupt,
         tell: &mut dyn FnMut(Event),
     ) -> Result<Outcome> {
-        let served = self.serve(on_interrupt, tell);
-        let exits = self.settings.counts_exits.then(|| self.handle.monitor.exits());
-        if self.is_quiet {
-            self.extract_log();
-        }
-        let monitor_messages = self.handle.monitor.stop();
-        self.port.close_tunnels();
-        if let Some(reader) = self.console.take() {
-            let _ = reader.join();
-        }
-        let findings = self.log.findings();
-        self.pass_complaints(tell);
-
+        let notices = self.untold.take();
         let kernel_log = self.settings.kernel_log.clone();
-        match served {
-            Ok(exit) => Ok(Outcome {
-                exit,
-                crash: self.crash.take(),
-                ran: self.ran,
-                exits: exits.transpose()?,
-                out_of_memory: findings.out_of_memory,
-                complaints: findings.complaints,
-                kernel_log,
-            }),
-            Err(error) => {
-                let context =
-                    format!("the run failed; the kernel's log is {}", kernel_log.display());
-                Err(self.explain(error, findings, &monitor_messages).context(context))
+        // `tell` may block on a stream that nobody reads, and the guest's end must not wait for it.
+        thread::scope(|scope| {
+            let server = scope.spawn(move || {
+                let served = self.serve(on_interrupt);
+                self.end(served)
+            });
+            for notice in notices.iter().flatten() {
+                notice.tell(&kernel_log, tell);
             }
-        }
+            server.join().unwrap_or_else(|panic| panic::resume_unwind(panic))
+        })
     }
 
-    fn serve(&mut self, on_interrupt: OnInterrupt, tell: &mut dyn FnMut(Event)) -> Result<Exit> {
+    /// Returns at init's last message, or at the first reason to end the guest.
+    fn serve(&mut self, on_interrupt: OnInterrupt) -> Result<Exit> {
         loop {
             let time_left = self.check_deadlines()?;
-            let receive = || self.inputs.recv_timeout(time_left.min(POLL)).ok();
-            let input = self.put_off.pop_front().or_else(receive);
-            self.pass_complaints(tell);
             if on_interrupt == OnInterrupt::Abandon {
                 interrupt::check()?;
             }
-            let Some(input) = input else { continue };
+            let Some(input) = self.receive(time_left.min(POLL)) else { continue };
 
             match input {
-                Input::Message(ToHost::Log(text)) => {
-                    self.is_quiet = false;
-                    self.log.copy(text.as_bytes());
-                }
                 Input::Message(ToHost::WantTime) => {
                     self.port.tell(ToGuest::Time { unix_nanos: unix_nanos()? });
                 }
-                Input::Message(ToHost::Ready) => self.start_application(tell)?,
-                Input::Message(ToHost::Started) => self.note_start(tell),
+                Input::Message(ToHost::Ready) => self.start_application()?,
+                Input::Message(ToHost::Started) => self.note_start(),
                 Input::Message(ToHost::Thawed) if self.state == State::Resuming => {
-                    self.open_ports(tell)?;
-                    self.note_start(tell);
+                    self.open_ports()?;
+                    self.note_start();
                 }
+                Input::Message(ToHost::Log(_) | ToHost::Synced) => {}
                 Input::Message(ToHost::Frozen | ToHost::Thawed) => {}
+                Input::Message(ToHost::Note(text)) => self.notify(Notice::Note(text)),
                 Input::Message(ToHost::WantInput) => self.port.send_input(),
                 Input::Message(ToHost::Crashed(crash)) => self.crash = Some(crash),
                 Input::Message(ToHost::Ran(nanos)) => self.ran = Duration::from_nanos(nanos),
                 Input::Message(ToHost::Exited(exit)) => return Ok(exit),
                 Input::Message(ToHost::Failed(why)) => bail!("the guest's init failed: {why}"),
-                Input::Signal(signal) => self.pass_signal(signal, tell)?,
-                Input::Kill => return Err(self.kill(Failure::Killed)),
+                Input::Stop(signal) => self.ask_to_stop(signal)?,
+                Input::Signal(signal) if self.state.has_application() => {
+                    self.port.tell(ToGuest::Signal(signal));
+                }
+                Input::Signal(_) => {}
+                Input::Kill(reason) => return Err(reason.into()),
+                Input::Halted => bail!("the machine has halted"),
                 Input::Save(order) => {
                     if self.save(order)? {
                         return Ok(Exit::Code(0));
@@ -241,9 +236,7 @@ impl Session {
                     self.port.open_tunnel(socket)
                 }
                 Input::Attach(socket) => self.waiting_connections.push(socket),
-                Input::OutputFailed(error) => {
-                    return Err(error).context("cannot write the application's output");
-                }
+                Input::OutputFailed(error) => return Err(error).context(ending::OUTPUT_FAILED),
                 Input::Stuck(why) => return Err(why),
                 Input::PortClosed(error) if error.kind() == io::ErrorKind::InvalidData => {
                     return Err(error).context("the guest's report is garbled");
@@ -259,13 +252,28 @@ impl Session {
         }
     }
 
-    /// A server may never end, and a run may end with no outcome, so these do not wait for one.
-    fn pass_complaints(&self, tell: &mut dyn FnMut(Event)) {
-        let log = self.settings.kernel_log.display();
-        for complaint in self.complaints.try_iter() {
-            let text = format!("the guest's kernel reported: {complaint}\nIts log is {log}");
-            tell(Event::Warning(&text));
+    /// The next input. What it says of the guest's state is noted here, whoever has waited for it.
+    fn receive(&mut self, limit: Duration) -> Option<Input> {
+        let input = self.put_off.pop_front().or_else(|| self.inputs.recv_timeout(limit).ok())?;
+        match &input {
+            Input::Message(ToHost::Log(text)) => {
+                self.is_quiet = false;
+                self.log.copy(text.as_bytes());
+            }
+            Input::Message(ToHost::Synced) => self.is_synced = true,
+            Input::Message(ToHost::Exited(_)) => (self.is_synced, self.is_alive) = (true, false),
+            Input::Message(ToHost::Failed(_))
+            | Input::PortClosed(_)
+            | Input::Stuck(_)
+            | Input::Halted => self.is_alive = false,
+            _ => {}
         }
+        Some(input)
+    }
+
+    /// Nobody listens to a session that is dropped without being waited for.
+    fn notify(&self, notice: Notice) {
+        let _ = self.notices.send(notice);
     }
 
     /// Fails if a deadline has passed. Otherwise returns the time until the next.
@@ -273,7 +281,7 @@ impl Session {
         let elapsed = self.began.elapsed();
         let timeout = self.settings.timeout.unwrap_or(Duration::MAX);
         if elapsed >= timeout {
-            return Err(self.kill(Failure::Timeout(timeout)));
+            return Err(Failure::Timeout(timeout).into());
         }
         let boot_limit = match (self.state, self.boot_limit) {
             (State::Booting | State::Resuming, Some(limit)) => limit,
@@ -286,16 +294,16 @@ impl Session {
     }
 
     /// The guest's network must be up.
-    fn open_ports(&mut self, tell: &mut dyn FnMut(Event)) -> Result<()> {
+    fn open_ports(&mut self) -> Result<()> {
         if let Some(warning) = self.settings.ports.open(&*self.handle.monitor)? {
-            tell(Event::Warning(&warning));
+            self.notify(Notice::Warning(warning));
         }
         Ok(())
     }
 
-    fn start_application(&mut self, tell: &mut dyn FnMut(Event)) -> Result<()> {
+    fn start_application(&mut self) -> Result<()> {
         self.state = State::Starting;
-        self.open_ports(tell)?;
+        self.open_ports()?;
         self.port.tell(ToGuest::Start { unix_nanos: unix_nanos()? });
         if let Some(peers) = self.waiting_peers.take() {
             self.port.tell(ToGuest::Peers(peers));
@@ -303,19 +311,19 @@ impl Session {
         Ok(())
     }
 
-    fn note_start(&mut self, tell: &mut dyn FnMut(Event)) {
+    fn note_start(&mut self) {
         self.state = match self.state {
             State::StoppingEarly => State::Stopping,
             _ => State::Running,
         };
-        tell(Event::Started(&self.settings.ports.mappings()));
+        self.notify(Notice::Started(self.settings.ports.mappings()));
         for socket in self.waiting_connections.drain(..) {
             self.port.open_tunnel(socket);
         }
     }
 
     /// Only a first signal is passed on, and only once init can take it. Any other ends the run.
-    fn pass_signal(&mut self, signal: i32, tell: &mut dyn FnMut(Event)) -> Result<()> {
+    fn ask_to_stop(&mut self, signal: i32) -> Result<()> {
         self.state = match self.state {
             State::Starting => State::StoppingEarly,
             State::Running => State::Stopping,
@@ -323,68 +331,10 @@ impl Session {
                 return Err(Failure::Forced(signal as u8).into());
             }
         };
+        self.port.output.allow(output::WHILE_STOPPING);
         self.port.tell(ToGuest::Signal(signal));
-        tell(Event::Stopping);
+        self.notify(Notice::Stopping);
         Ok(())
-    }
-
-    /// Gives a guest that is still alive the chance to sync its volumes. Returns `why`.
-    fn kill(&self, why: Failure) -> Error {
-        if self.state.has_application() {
-            self.port.tell(ToGuest::Signal(SIGKILL));
-            self.await_end(SYNC_LIMIT);
-        }
-        why.into()
-    }
-
-    /// Makes a kernel that is still booting quietly panic, so that it prints its log and shows where
-    /// it was.
-    fn extract_log(&self) {
-        self.log.expect_nmi();
-        if self.handle.monitor.send_nmi().is_ok() {
-            self.await_end(PANIC_LIMIT);
-        }
-    }
-
-    fn await_end(&self, limit: Duration) {
-        let deadline = Instant::now() + limit;
-        let time_left = || deadline.saturating_duration_since(Instant::now());
-        while let Ok(input) = self.inputs.recv_timeout(time_left()) {
-            match input {
-                Input::Message(ToHost::Log(text)) => return self.log.copy(text.as_bytes()),
-                Input::Message(ToHost::Exited(_)) | Input::PortClosed(_) => return,
-                _ => {}
-            }
-        }
-    }
-
-    /// The true cause of `error`, by what the kernel and the monitor have said.
-    fn explain(&self, error: Error, findings: Findings, monitor_messages: &[String]) -> Error {
-        if error.is::<Failure>() && findings.panic.is_none() {
-            return error;
-        }
-        // A process that the OOM killer took earlier does not explain an oops.
-        if findings.out_of_memory && findings.complaints.is_empty() {
-            let memory = self.settings.memory;
-            return anyhow!("the guest ran out of memory with {memory}; raise --memory");
-        }
-        if let Some(reason) = findings.panic {
-            let mut lines = vec![format!("the guest's kernel panicked: {reason}")];
-            lines.extend(findings.complaints);
-            return anyhow!(lines.join("\n  "));
-        }
-        if monitor_messages.is_empty() {
-            return error;
-        }
-        let monitor = self.handle.monitor.name();
-        let error = error.context(format!("{monitor} failed: {}", monitor_messages.join("\n  ")));
-        let is_of_kvm = |line: &&String| line.to_lowercase().contains("kvm");
-        match monitor_messages.iter().filter(|line| !line.contains("warning:")).find(is_of_kvm) {
-            Some(line) if self.state == State::Booting => {
-                error.context(KvmFailure { reason: line.clone() })
-            }
-            _ => error,
-        }
     }
 }
 

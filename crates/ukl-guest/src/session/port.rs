@@ -9,13 +9,14 @@ use std::thread;
 use ukl_protocol::{Frame, Stream, ToGuest, Tunnels};
 
 use super::input::Input;
+use super::output::Output;
 use crate::Streams;
 use crate::sender::Sender;
-use crate::streams::Sinks;
 
 /// The port, with a thread serving each direction.
 pub struct Port {
     pub sender: Sender<ToGuest>,
+    pub output: Output,
     ask_for_input: mpsc::Sender<()>,
     tunnels: Tunnels,
     pub next_tunnel: u32,
@@ -32,7 +33,17 @@ impl Port {
         let tunnels = Tunnels::default();
         let (source, sinks) = streams.split();
 
-        let receiver = Receiver { sinks, sender: sender.clone(), tunnels: tunnels.clone(), inputs };
+        let output = Output::start(sinks, {
+            let (sender, inputs) = (sender.clone(), inputs.clone());
+            // A closed pipe is the application's to deal with. Any other failure ends the run.
+            move |stream, error| {
+                if error.kind() != io::ErrorKind::BrokenPipe {
+                    let _ = inputs.send(Input::OutputFailed(error));
+                }
+                sender.tell(ToGuest::CloseOutput(stream));
+            }
+        });
+        let receiver = Receiver { output: output.clone(), tunnels: tunnels.clone(), inputs };
         thread::spawn(move || receiver.run(socket));
 
         let (ask_for_input, input_requests) = mpsc::channel();
@@ -43,11 +54,17 @@ impl Port {
             });
             input_sender.tell(ToGuest::CloseInput);
         });
-        Ok(Self { sender, ask_for_input, tunnels, next_tunnel: 0 })
+        Ok(Self { sender, output, ask_for_input, tunnels, next_tunnel: 0 })
     }
 
     pub fn tell(&self, message: ToGuest) {
         self.sender.tell(message);
+    }
+
+    /// A guest that has hung reads nothing, and must not hold up whoever is ending it.
+    pub fn tell_without_waiting(&self, message: ToGuest) {
+        let sender = self.sender.clone();
+        thread::spawn(move || sender.tell(message));
     }
 
     /// Sends the next piece of standard input, if there is one.
@@ -70,35 +87,25 @@ impl Port {
 
 /// The receiving direction.
 struct Receiver {
-    sinks: Sinks,
-    sender: Sender<ToGuest>,
+    output: Output,
     tunnels: Tunnels,
     inputs: mpsc::Sender<Input>,
 }
 
 impl Receiver {
-    fn run(mut self, socket: UnixStream) {
+    fn run(self, socket: UnixStream) {
         let mut frames = BufReader::new(socket);
         let end = loop {
             match Frame::read_from(&mut frames) {
                 Ok(Frame::Message(message)) => self.deliver(Input::Message(message)),
-                Ok(Frame::Data(stream, bytes)) => self.write(stream, &bytes),
+                Ok(Frame::Data(stream, bytes)) => self.output.push(stream, bytes),
                 Ok(Frame::Tunnel(number, bytes)) => self.tunnels.deliver(number, &bytes),
                 Err(error) => break error,
             }
         };
         self.tunnels.close_all();
+        self.output.end();
         self.deliver(Input::PortClosed(end));
-    }
-
-    /// A closed pipe is the application's to deal with. Any other failure ends the run.
-    fn write(&mut self, stream: Stream, bytes: &[u8]) {
-        let Err(error) = self.sinks.write(stream, bytes) else { return };
-        self.sinks.close(stream);
-        self.sender.tell(ToGuest::CloseOutput(stream));
-        if error.kind() != io::ErrorKind::BrokenPipe {
-            self.deliver(Input::OutputFailed(error));
-        }
     }
 
     /// Nobody listens once the session has ended.

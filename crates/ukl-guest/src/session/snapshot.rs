@@ -73,7 +73,7 @@ impl Session {
                 Input::Message(ToHost::Ran(_))
                     | Input::PortClosed(_)
                     | Input::Stuck(_)
-                    | Input::Kill
+                    | Input::Kill(_)
             );
             self.put_off.push_back(input);
             ensure!(!is_ending, "it is ending");

@@ -10,7 +10,7 @@ use anyhow::Result;
 use ukl_protocol::{Frame, Reply, Request, Stream};
 
 use super::connection::{Connection, Replies};
-use crate::process::children::{self, Child, Recipient};
+use crate::process::children::{self, Child};
 use crate::process::streams::{Input, OutputKind, Pumps, Streams};
 
 /// Runs `command` until the host closes the connection, and then kills what is left of it.
@@ -42,7 +42,7 @@ pub fn run(mut command: Command, connection: &Connection) -> Result<()> {
             _ => input.close(),
         }
     }
-    children::signal(pid, Recipient::Group, libc::SIGKILL);
+    children::signal_group(pid, libc::SIGKILL);
     Ok(())
 }
 

@@ -16,7 +16,7 @@ use ukl_protocol::{Boot, Frame, Reply, Request};
 
 use self::connection::Connection;
 use crate::bytes::path;
-use crate::process::application;
+use crate::process::command;
 
 const COUNTER_FILES: [&str; 2] = ["/proc/ukl", "/proc/ukl_misses"];
 const USAGE_FILES: [&str; 3] = ["/proc/stat", "/proc/meminfo", "/proc/net/dev"];
@@ -24,7 +24,6 @@ const USAGE_FILES: [&str; 3] = ["/proc/stat", "/proc/meminfo", "/proc/net/dev"];
 /// What the agent knows of the guest.
 pub struct Agent {
     pub boot: Boot,
-    pub application_pid: i32,
 }
 
 impl Agent {
@@ -45,14 +44,12 @@ impl Agent {
         match request {
             Request::Put(target) => put::run(path(&target), connection),
             Request::Find(program) => {
-                let is_there = application::can_find(&self.boot, &program);
+                let is_there = command::can_find(&self.boot, &program);
                 connection.replies.tell(if is_there { Reply::Ready } else { Reply::Missing });
                 Ok(())
             }
             Request::Exec(words) => {
-                let mut command = application::command(&self.boot, &words)?;
-                command.env(application::PID_VARIABLE, self.application_pid.to_string());
-                exec::run(command, connection)
+                exec::run(command::beside_application(&self.boot, &words)?, connection)
             }
             Request::AwaitPort(port) => port::wait(&self.boot.interfaces, port, connection),
             Request::Sample(hertz) => sampler::run(hertz, &connection.replies),

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use ukl_protocol::Frame;
 
 use super::connection::Connection;
+use crate::system::files;
 
 /// Makes `target` from the data that follows, unless it exists. It appears whole or not at all.
 pub fn run(target: &Path, connection: &Connection) -> Result<()> {
@@ -40,5 +41,6 @@ fn receive(connection: &Connection, destination: &mut dyn Write) -> Result<()> {
 
 fn move_into_place(partial: &str, target: &Path) -> Result<()> {
     fs::create_dir_all(target.parent().unwrap_or(target))?;
-    Ok(fs::rename(partial, target)?)
+    fs::rename(partial, target)?;
+    files::provide_shell()
 }

@@ -1,5 +1,6 @@
 //! Timer samples of every busy CPU, from perf's rings to the host.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 use std::{io, thread};
 
@@ -9,6 +10,7 @@ use perf_event::{Builder, SampleFlag, Sampler};
 use ukl_protocol::{Frame, Reply, SAMPLE_STACK, Stream};
 
 use super::connection::Replies;
+use crate::process::maps;
 
 const RING_SIZE: usize = 1 << 20;
 const PAUSE: Duration = Duration::from_millis(20);
@@ -19,6 +21,21 @@ const REGISTERS: u64 = 0b111 << 6;
 /// The size of a `perf_event_header`.
 const HEADER_SIZE: usize = 8;
 
+/// Two kinds of record. Each begins with its process's id.
+const PERF_RECORD_MMAP: u32 = 1;
+const PERF_RECORD_SAMPLE: u32 = 9;
+
+/// What has come from one ring.
+#[derive(Default)]
+struct Batch {
+    /// Each is whole, and as the kernel wrote it.
+    records: Vec<u8>,
+    /// The processes that it has samples of.
+    sampled: BTreeSet<u32>,
+    /// Those that have mapped more code.
+    remapped: BTreeSet<u32>,
+}
+
 /// Samples until the host closes the connection.
 pub fn run(hertz: u32, replies: &Replies) -> Result<()> {
     let mut rings = Vec::new();
@@ -27,10 +44,18 @@ pub fn run(hertz: u32, replies: &Replies) -> Result<()> {
     }
     replies.tell(Reply::Ready);
 
+    let mut described = BTreeSet::new();
     loop {
         for ring in &mut rings {
+            let Batch { records, sampled, remapped } = take_records(ring);
+            described.retain(|pid| !remapped.contains(pid));
+            for pid in sampled {
+                if described.insert(pid) {
+                    replies.tell(Reply::Maps { pid, lines: maps::code_of(pid) });
+                }
+            }
             // An empty frame is sent too, because that is how a closed connection shows.
-            if replies.send(&Frame::Data(Stream::Output, take_records(ring))).is_err() {
+            if replies.send(&Frame::Data(Stream::Output, records)).is_err() {
                 return Ok(());
             }
         }
@@ -50,6 +75,7 @@ fn open(cpu: usize, hertz: u32) -> io::Result<Sampler> {
         .include_hv()
         .exclude_idle(true)
         .exclude_callchain_user(true)
+        .mmap(true)
         .sample(fields)
         .sample_regs_user(REGISTERS)
         .sample_stack_user(SAMPLE_STACK)
@@ -59,18 +85,26 @@ fn open(cpu: usize, hertz: u32) -> io::Result<Sampler> {
         .sampled(RING_SIZE)
 }
 
-/// The records since the last call, each of them whole and as the kernel wrote it.
-fn take_records(ring: &mut Sampler) -> Vec<u8> {
-    let mut records = Vec::new();
+/// The records since the last call.
+fn take_records(ring: &mut Sampler) -> Batch {
+    let mut batch = Batch::default();
     // The kernel refills the ring meanwhile, so one call stops at a ring's worth.
-    while records.len() < RING_SIZE
+    while batch.records.len() < RING_SIZE
         && let Some(record) = ring.next_record()
     {
+        let body = record.to_contiguous();
+        let pid = body.first_chunk().map(|&bytes| u32::from_le_bytes(bytes));
+        match record.ty() {
+            PERF_RECORD_MMAP => batch.remapped.extend(pid),
+            PERF_RECORD_SAMPLE => batch.sampled.extend(pid),
+            _ => {}
+        }
+
         let size = (HEADER_SIZE + record.len()) as u16;
-        records.extend(record.ty().to_le_bytes());
-        records.extend(record.misc().to_le_bytes());
-        records.extend(size.to_le_bytes());
-        records.extend_from_slice(&record.to_contiguous());
+        batch.records.extend(record.ty().to_le_bytes());
+        batch.records.extend(record.misc().to_le_bytes());
+        batch.records.extend(size.to_le_bytes());
+        batch.records.extend_from_slice(&body);
     }
-    records
+    batch
 }

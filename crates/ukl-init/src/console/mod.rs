@@ -7,14 +7,14 @@ mod urunc;
 
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::fchown;
 use std::{env, io};
 
 use anyhow::Result;
-use ukl_protocol::{Boot, Exit};
+use ukl_protocol::Boot;
 
+use crate::process::main_process::{self, Ending};
 use crate::process::streams::ChildEnds;
-use crate::process::{application, children};
+use crate::process::{application, children, reboot};
 use crate::system::{self, volumes};
 
 /// Runs the application, then stops the machine.
@@ -29,30 +29,29 @@ fn run_application(mut boot: Boot) -> Result<()> {
     let args = env::args_os().skip(1).map(OsStringExt::into_vec);
     let variables = env::vars_os().map(|(key, value)| (key.into_vec(), value.into_vec()));
     command_line::apply(&mut boot, args, variables)?;
-    system::prepare(&boot)?;
 
-    let exit = supervise(&boot, console_streams(&boot)?);
-
-    buttons::forget_application();
+    let ending = system::prepare(&boot).and_then(|()| supervise(&boot));
     children::end_all();
-    let unmounted = volumes::unmount(&boot);
-    eprintln!("ukl: the application ended with status {}", exit?.status());
-    unmounted
+    let synced = volumes::close_all(&boot);
+
+    let ending = ending?;
+    if let Some(note) = ending.note {
+        eprintln!("ukl: {note}");
+    }
+    eprintln!("ukl: the application ended with status {}", ending.exit.status());
+    synced
 }
 
 /// Starts the application, and waits until it has ended.
-fn supervise(boot: &Boot, streams: ChildEnds) -> Result<Exit> {
-    let application = application::start(boot, streams)?;
-    buttons::watch(application.pid)?;
-    application.wait()
+fn supervise(boot: &Boot) -> Result<Ending> {
+    reboot::catch();
+    let application = application::start(boot, console_streams()?)?;
+    buttons::watch()?;
+    main_process::wait(boot, application)
 }
 
 /// The kernel opens the console, for reading and writing, as each of init's own streams.
-fn console_streams(boot: &Boot) -> io::Result<ChildEnds> {
-    // Only the console's owner can open it again, as /dev/stdout.
-    if let Some((user, _)) = boot.user {
-        fchown(io::stderr(), Some(user), None)?;
-    }
+fn console_streams() -> io::Result<ChildEnds> {
     let console = || io::stderr().as_fd().try_clone_to_owned();
     Ok(ChildEnds { stdin: console()?, stdout: console()?, stderr: console()? })
 }

@@ -5,13 +5,16 @@ use std::{fs, io};
 use anyhow::Result;
 use rustix::system::{RebootCommand, reboot};
 
+use crate::process::reboot::{self, Request};
+
 /// Stops the machine, once the console has sent all that was written to it.
 pub fn stop() -> Result<()> {
     // A console that cannot be drained must not keep the machine running.
     let _ = rustix::termios::tcdrain(io::stderr());
 
     let command_line = fs::read("/proc/cmdline")?;
-    let command = if stops_by_reset(&String::from_utf8_lossy(&command_line)) {
+    let wants_restart = reboot::requested() == Some(Request::Restart);
+    let command = if wants_restart || stops_by_reset(&String::from_utf8_lossy(&command_line)) {
         RebootCommand::Restart
     } else {
         RebootCommand::PowerOff

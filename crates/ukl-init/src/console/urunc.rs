@@ -77,6 +77,9 @@ fn apply_process(boot: &mut Boot, lines: &[&[u8]]) -> Result<()> {
             _ => {}
         }
     }
+    if boot.user != Some((user, group)) {
+        boot.groups.clear();
+    }
     boot.user = Some((user, group)).filter(|&ids| ids != ROOT);
     Ok(())
 }

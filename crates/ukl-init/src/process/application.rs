@@ -1,114 +1,92 @@
-//! The processes that a boot asks for: start-up scripts, the application, and the ordinary
-//! processes beside it.
+//! Starting the application, with all that comes before it and runs beside it.
 
-use std::os::fd::OwnedFd;
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Command, Stdio};
 use std::{env, fs, io};
 
-use anyhow::{Context, Result, ensure};
-use rustix::process::{Gid, Uid};
+use anyhow::{Context, Result};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
-use ukl_protocol::{Boot, Exit};
+use ukl_protocol::Boot;
 
 use super::children::Child;
+use super::scripts::Scripts;
 use super::streams::ChildEnds;
-use crate::bytes::{os_str, path};
+use super::{command, main_process};
+use crate::system::accounts::User;
+use crate::system::new_volumes::{self, SetUp};
 
-/// The variable that gives an ordinary process the application's pid.
-pub const PID_VARIABLE: &str = "UKL_APP_PID";
+/// A process that writes to this file runs each of the root's programs in ring 0.
+const MAIN_PROCESS_FILE: &str = "/proc/ukl_main";
 
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/ukl";
-
-/// Runs the start-up scripts, then starts the application and the processes beside it.
+/// Runs the scripts that come first, then starts the application and the processes beside it.
 pub fn start(boot: &Boot, streams: ChildEnds) -> Result<Child> {
-    enter_workdir(boot)?;
+    let user = User::of(boot)?;
+    streams.give_to(user.as_ref().map(|user| user.id))?;
     // What the scripts print joins the application's standard error.
-    let script_output = streams.stderr.try_clone()?;
+    let scripts = Scripts { boot, output: streams.stderr.try_clone()? };
 
-    for script in &boot.startup {
-        let exit = Child::spawn(&mut shell(boot, script, &script_output)?)?.wait()?;
-        ensure!(
-            exit == Exit::Code(0),
-            "the start-up script `{}` failed with status {}",
-            os_str(script).display(),
-            exit.status()
-        );
+    if let Some(user) = &user {
+        new_volumes::give_to(boot, user)?;
+    }
+    let set_up = SetUp::begin(boot)?;
+    enter_workdir(boot, user.as_ref())?;
+    scripts.run_startup()?;
+    if let Some(set_up) = set_up {
+        scripts.run_setup(user.as_ref())?;
+        set_up.finish()?;
     }
 
-    let application = spawn_application(boot, streams)?;
-
-    for script in &boot.beside {
-        let mut beside = shell(boot, script, &script_output)?;
-        Child::spawn(beside.env(PID_VARIABLE, application.pid.to_string()))?;
-    }
+    let application = spawn_application(boot, user, streams)?;
+    main_process::appoint(&application);
+    scripts.start_beside()?;
     Ok(application)
-}
-
-/// A program and its arguments, with the application's environment, in a process group of its own.
-pub fn command(boot: &Boot, words: &[impl AsRef<[u8]>]) -> Result<Command> {
-    let (program, args) = words.split_first().context("there is no command")?;
-    let mut command = Command::new(os_str(program.as_ref()));
-    command.args(args.iter().map(|arg| os_str(arg.as_ref())));
-    command.env_clear().env("PATH", DEFAULT_PATH).env("HOME", "/root");
-    command.envs(boot.env.iter().map(|(key, value)| (os_str(key), os_str(value))));
-    command.process_group(0);
-    Ok(command)
-}
-
-/// Whether [`command`] would find `program`.
-pub fn can_find(boot: &Boot, program: &[u8]) -> bool {
-    if program.contains(&b'/') {
-        return workdir(boot).join(path(program)).is_file();
-    }
-    let search_path = match boot.env.iter().rfind(|(key, _)| key == b"PATH") {
-        Some((_, value)) => value,
-        None => DEFAULT_PATH.as_bytes(),
-    };
-    let mut folders = search_path.split(|&byte| byte == b':');
-    folders.any(|folder| workdir(boot).join(path(folder)).join(path(program)).is_file())
-}
-
-fn workdir(boot: &Boot) -> &Path {
-    if boot.workdir.is_empty() { Path::new("/") } else { path(&boot.workdir) }
 }
 
 /// Children inherit init's working directory. Setting it for each would need sockets, which a
 /// kernel may lack.
-fn enter_workdir(boot: &Boot) -> Result<()> {
-    let workdir = workdir(boot);
-    fs::create_dir_all(workdir).with_context(|| format!("cannot create {}", workdir.display()))?;
+fn enter_workdir(boot: &Boot, user: Option<&User>) -> Result<()> {
+    let workdir = command::workdir(boot);
+    if !workdir.exists() {
+        let failure = || format!("cannot create {}", workdir.display());
+        fs::create_dir_all(workdir).with_context(failure)?;
+        if let Some(user) = user {
+            chown(workdir, Some(user.id), Some(user.group)).with_context(failure)?;
+        }
+    }
     env::set_current_dir(workdir).with_context(|| format!("cannot enter {}", workdir.display()))
 }
 
-fn shell(boot: &Boot, script: &[u8], output: &OwnedFd) -> Result<Command> {
-    let mut shell = command(boot, &[b"/bin/sh".as_slice(), b"-c", script])?;
-    shell.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
-    Ok(shell)
-}
-
-fn spawn_application(boot: &Boot, streams: ChildEnds) -> Result<Child> {
-    let mut application = command(boot, &boot.command)?;
+fn spawn_application(boot: &Boot, user: Option<User>, streams: ChildEnds) -> Result<Child> {
+    let mut application = command::new(boot, user.as_ref(), &boot.command)?;
     streams.attach_to(&mut application);
-    if !boot.limits.is_empty() || boot.user.is_some() {
-        let restrictions =
-            Restrictions { limits: boot.limits.clone(), user: boot.user, launcher: boot.launcher };
+
+    let open_main_file = || File::options().write(true).open(MAIN_PROCESS_FILE);
+    let main_file =
+        boot.main_process.then(open_main_file).transpose().context(MAIN_PROCESS_FILE)?;
+    if !boot.limits.is_empty() || user.is_some() || main_file.is_some() {
+        let preparation =
+            Preparation { main_file, limits: boot.limits.clone(), user, launcher: boot.launcher };
         // SAFETY: the closure makes only system calls, and neither allocates nor locks.
-        unsafe { application.pre_exec(move || restrictions.apply()) };
+        unsafe { application.pre_exec(move || preparation.apply()) };
     }
     Child::spawn(&mut application)
 }
 
-/// The fields of [`Boot`] that the application's process applies to itself, before its exec.
-struct Restrictions {
+/// What the application's process does to itself, before its exec.
+struct Preparation {
+    main_file: Option<File>,
     limits: Vec<(u32, u64)>,
-    user: Option<(u32, u32)>,
+    user: Option<User>,
     launcher: bool,
 }
 
-impl Restrictions {
+impl Preparation {
     fn apply(&self) -> io::Result<()> {
+        if let Some(mut file) = self.main_file.as_ref() {
+            file.write_all(b"1")?;
+        }
         for &(resource, limit) in &self.limits {
             let limit = libc::rlimit { rlim_cur: limit, rlim_max: limit };
             // SAFETY: the call only reads the structure.
@@ -116,11 +94,9 @@ impl Restrictions {
                 return Err(io::Error::last_os_error());
             }
         }
-        if let Some((uid, gid)) = self.user {
+        if let Some(user) = &self.user {
             thread::set_keep_capabilities(true)?;
-            thread::set_thread_groups(&[])?;
-            thread::set_thread_gid(Gid::from_raw(gid))?;
-            thread::set_thread_uid(Uid::from_raw(uid))?;
+            command::become_user(user)?;
             self.keep_right_to_enter_ring_0()?;
         }
         Ok(())

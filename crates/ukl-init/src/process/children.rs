@@ -1,7 +1,12 @@
 //! Starting processes, and reaping them and every orphan.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Condvar, Mutex, MutexGuard, Once, PoisonError};
 use std::thread;
@@ -9,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::io::Errno;
-use rustix::process::{WaitId, WaitIdOptions, WaitOptions, WaitStatus, wait, waitid};
+use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, WaitStatus, wait, waitid};
 use ukl_protocol::Exit;
 
 /// How long other processes get to end by themselves once the application has.
@@ -26,18 +31,13 @@ static WAITERS: Mutex<BTreeMap<i32, Sender<Exit>>> = Mutex::new(BTreeMap::new())
 /// Wakes the reaper, which sleeps while there is no child.
 static SPAWNED: Condvar = Condvar::new();
 
-/// A process that we started.
+/// Once this is set, no process may live.
+static DOOMED: AtomicBool = AtomicBool::new(false);
+
+/// A process that we started, or have adopted.
 pub struct Child {
     pub pid: i32,
     exit: Receiver<Exit>,
-}
-
-/// Who gets a signal.
-#[derive(Clone, Copy)]
-pub enum Recipient {
-    Process,
-    /// The process, and every other in the group that it leads.
-    Group,
 }
 
 impl Child {
@@ -49,12 +49,23 @@ impl Child {
 
         let mut waiters = waiters();
         let spawned = command.spawn();
-        let program = command.get_program().display();
-        let pid = spawned.with_context(|| format!("cannot start {program}"))?.id() as i32;
+        let pid = spawned.with_context(|| why_not(command.get_program()))?.id() as i32;
         let (sender, exit) = mpsc::channel();
         waiters.insert(pid, sender);
         SPAWNED.notify_one();
+        if DOOMED.load(Ordering::SeqCst) {
+            kill_all();
+        }
         Ok(Self { pid, exit })
+    }
+
+    /// Waits for the orphan `pid` from now on, unless it has been reaped already.
+    pub fn adopt(pid: i32) -> Option<Self> {
+        let mut waiters = waiters();
+        waitid(WaitId::Pid(Pid::from_raw(pid)?), PEEK | WaitIdOptions::NOHANG).ok()?;
+        let (sender, exit) = mpsc::channel();
+        waiters.insert(pid, sender);
+        Some(Self { pid, exit })
     }
 
     pub fn wait(self) -> Result<Exit> {
@@ -62,21 +73,24 @@ impl Child {
     }
 }
 
-/// Signals a process that we started, unless it has ended.
-pub fn signal(pid: i32, recipient: Recipient, signal: i32) {
+/// Signals the process group that a child of ours leads, unless the child has ended.
+pub fn signal_group(pid: i32, signal: i32) {
     // The lock keeps the process from being reaped, and so its pid from being reused.
     let waiters = waiters();
     if waiters.contains_key(&pid) {
-        match recipient {
-            Recipient::Process => kill(pid, signal),
-            Recipient::Group => kill(-pid, signal),
-        }
+        kill(-pid, signal);
     }
 }
 
 /// Signals every process but init.
 pub fn signal_all(signal: i32) {
     kill(EVERY_PROCESS, signal);
+}
+
+/// Kills every process, and any that is started later. A signal handler may call this.
+pub fn kill_all() {
+    DOOMED.store(true, Ordering::SeqCst);
+    kill(EVERY_PROCESS, libc::SIGKILL);
 }
 
 /// Asks every process to end, then makes it.
@@ -111,6 +125,22 @@ fn reap() {
     }
 }
 
+/// Linux gives the same error for a script that is missing, and for one whose interpreter is.
+fn why_not(program: &OsStr) -> String {
+    let mut start = Vec::new();
+    let _ = File::open(program).and_then(|file| file.take(256).read_to_end(&mut start));
+    let start = String::from_utf8_lossy(&start);
+    let interpreter = start.strip_prefix("#!").and_then(|line| line.split_whitespace().next());
+
+    let program = program.display();
+    match interpreter.filter(|interpreter| !Path::new(interpreter).exists()) {
+        Some(interpreter) => {
+            format!("cannot start {program} without its interpreter, {interpreter}")
+        }
+        None => format!("cannot start {program}"),
+    }
+}
+
 fn exit_of(status: WaitStatus) -> Exit {
     match status.terminating_signal() {
         Some(signal) => Exit::Signal(signal as u8),
@@ -119,7 +149,7 @@ fn exit_of(status: WaitStatus) -> Exit {
 }
 
 /// Whether any child is running, or has yet to be reaped.
-fn has_children() -> bool {
+pub fn has_children() -> bool {
     !matches!(waitid(WaitId::All, PEEK | WaitIdOptions::NOHANG), Err(Errno::CHILD))
 }
 
@@ -127,7 +157,7 @@ fn waiters() -> MutexGuard<'static, BTreeMap<i32, Sender<Exit>>> {
     WAITERS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn kill(pid: i32, signal: i32) {
+pub fn kill(pid: i32, signal: i32) {
     // SAFETY: kill takes no pointer. It fails only if the process has already ended.
     unsafe { libc::kill(pid, signal) };
 }

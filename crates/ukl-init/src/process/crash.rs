@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result};
 use ukl_protocol::Crash;
 
+use super::maps;
 use crate::system::kernel::sysctl;
 
 /// The argument with which the kernel runs this program as the helper.
@@ -42,7 +43,8 @@ pub fn install() -> Result<()> {
     }
     // The limit makes the kernel keep the process until the helper has read its stack.
     sysctl("kernel.core_pipe_limit", "16")?;
-    sysctl("kernel.core_pattern", &format!("|/init {ARGUMENT} %P"))?;
+    // A root on disk has no file of this program.
+    sysctl("kernel.core_pattern", &format!("|/proc/1/exe {ARGUMENT} %P"))?;
     sysctl("fs.suid_dumpable", "2")
 }
 
@@ -61,6 +63,7 @@ pub fn record(pid: &str) -> Result<()> {
 
     let mut crash = parse_notes(&read_notes()?)?;
     copy_stack(pid, &mut crash)?;
+    crash.maps = maps::code_of(pid.parse()?);
     Ok(fs::write(record_path(pid), serde_json::to_vec(&crash)?)?)
 }
 

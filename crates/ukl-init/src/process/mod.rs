@@ -2,5 +2,11 @@
 
 pub mod application;
 pub mod children;
+pub mod command;
 pub mod crash;
+mod daemon;
+pub mod main_process;
+pub mod maps;
+pub mod reboot;
+mod scripts;
 pub mod streams;

@@ -1,9 +1,10 @@
 //! A process's standard streams, and the threads that carry their bytes to and from init.
 
 use std::fs::File;
-use std::io::{self, PipeWriter, Read, Write};
+use std::io::{self, IsTerminal, PipeWriter, Read, Write};
 use std::ops::ControlFlow;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::fchown;
 use std::process::Command;
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
@@ -68,6 +69,19 @@ impl Streams {
 }
 
 impl ChildEnds {
+    /// Lets `user` open them again, as /dev/stdout does. Only the process itself can reach a pipe
+    /// in that way, so those are open to whichever user it becomes.
+    pub fn give_to(&self, user: Option<u32>) -> io::Result<()> {
+        for end in [&self.stdin, &self.stdout, &self.stderr] {
+            if end.is_terminal() {
+                fchown(end, user, None)?;
+            } else {
+                rustix::fs::fchmod(end, 0o666.into())?;
+            }
+        }
+        Ok(())
+    }
+
     /// `command` holds them open until it is dropped, and until then the outputs cannot end.
     pub fn attach_to(self, command: &mut Command) {
         command.stdin(self.stdin).stdout(self.stdout).stderr(self.stderr);

@@ -5,8 +5,10 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use ukl_protocol::Names;
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, XattrFlags, lsetxattr, utimensat};
+use ukl_protocol::{Names, TouchUp};
 
+use crate::bytes::path;
 use crate::network;
 
 const NSSWITCH: &str = "passwd: files\ngroup: files\nhosts: files dns\n";
@@ -15,12 +17,15 @@ const GROUP: &str = "root:x:0:\nnogroup:x:65534:\n";
 const LOOPBACK_HOSTS: &str = "127.0.0.1 localhost\n::1 localhost\n";
 
 pub fn create(names: &Names) -> Result<()> {
-    // The root is a tmpfs already, and a mount on /tmp would hide the user's files there.
-    for directory in ["/etc", "/root", "/run", "/tmp"] {
+    // What is written to the root is in memory already, and a mount on /tmp would hide the user's files there.
+    for directory in ["/etc", "/root", "/run", "/tmp", "/var/tmp"] {
         fs::create_dir_all(directory)?;
     }
     rustix::fs::chmod("/", 0o755.into())?;
-    rustix::fs::chmod("/tmp", 0o1777.into())?;
+    for directory in ["/tmp", "/var/tmp"] {
+        rustix::fs::chmod(directory, 0o1777.into())?;
+    }
+    provide_shell()?;
 
     write_unless_supplied("/etc/hosts", &hosts(names))?;
     write_unless_supplied(network::resolver::PATH, &network::resolver::text(&names.servers))?;
@@ -31,6 +36,39 @@ pub fn create(names: &Names) -> Result<()> {
     symlink("/proc/self/fd", "/dev/fd")?;
     for (number, name) in ["stdin", "stdout", "stderr"].iter().enumerate() {
         symlink(format!("/proc/self/fd/{number}"), format!("/dev/{name}"))?;
+    }
+    Ok(())
+}
+
+/// Makes /bin/sh, if the guest has a shell only under another name.
+pub fn provide_shell() -> Result<()> {
+    const SHELL: &str = "/bin/sh";
+    if fs::symlink_metadata(SHELL).is_ok() {
+        return Ok(());
+    }
+    for name in ["sh", "dash", "bash", "ash", "busybox"] {
+        for folder in ["/bin", "/usr/bin"] {
+            let shell = Path::new(folder).join(name);
+            if shell.is_file() {
+                fs::create_dir_all("/bin")?;
+                return symlink(shell, SHELL).context(SHELL);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Gives the files of the initramfs their exact times and their attributes.
+pub fn touch_up(touch_ups: &[TouchUp]) -> Result<()> {
+    for TouchUp { path: file, seconds, nanos, attributes } in touch_ups {
+        let file = path(file);
+        let failure = || format!("cannot give {} its attributes and its time", file.display());
+        for (name, value) in attributes {
+            lsetxattr(file, name.as_slice(), value, XattrFlags::empty()).with_context(failure)?;
+        }
+        let time = Timespec { tv_sec: *seconds, tv_nsec: (*nanos).into() };
+        let times = Timestamps { last_access: time, last_modification: time };
+        utimensat(CWD, file, &times, AtFlags::SYMLINK_NOFOLLOW).with_context(failure)?;
     }
     Ok(())
 }

@@ -1,11 +1,15 @@
 //! What a server expects of the machine: file systems, files, limits, entropy and the time.
 
+pub mod accounts;
 pub mod clock;
-mod files;
+mod disks;
+pub mod files;
 pub mod kernel;
 pub mod log;
 pub mod mounts;
+pub mod new_volumes;
 pub mod peers;
+mod root;
 pub mod volumes;
 
 use anyhow::{Context, Result};
@@ -16,6 +20,10 @@ use crate::network;
 /// Does all that comes before the first process, whatever the transport.
 pub fn prepare(boot: &Boot) -> Result<()> {
     kernel::add_entropy(&boot.seed).context("cannot seed the entropy pool")?;
+    files::touch_up(&boot.touch_ups)?;
+    if !boot.root.is_empty() {
+        root::enter(&boot.root)?;
+    }
     mounts::mount_tracing()?;
     files::create(&boot.names)?;
     if !boot.peers.is_empty() {

@@ -1,24 +1,25 @@
 //! ext4 volumes: virtio disks, which the host side numbers by their serial, and named devices.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::fs::{self, File};
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
-use rustix::mount::{MountFlags, UnmountFlags};
+use rustix::io::Errno;
+use rustix::mount::MountFlags;
 use ukl_protocol::Boot;
 
+use super::disks::Disk;
 use crate::bytes::path;
 use crate::devices::wait_for;
+
+/// The top folder of each volume that is mounted, in order. The application may rename what leads
+/// to one, or mount over it.
+static MOUNTED: Mutex<Vec<File>> = Mutex::new(Vec::new());
 
 struct Volume<'a> {
     disk: Disk<'a>,
     target: &'a Path,
-}
-
-enum Disk<'a> {
-    /// The virtio disk that has this number as its serial.
-    Serial(usize),
-    Device(&'a Path),
 }
 
 pub fn mount(boot: &Boot) -> Result<()> {
@@ -28,19 +29,37 @@ pub fn mount(boot: &Boot) -> Result<()> {
         rustix::mount::mount(&device, target, "ext4", MountFlags::RELATIME, None).with_context(
             || format!("cannot mount {} as ext4 on {}", device.display(), target.display()),
         )?;
+        mounted().push(File::open(target)?);
     }
     Ok(())
 }
 
-pub fn unmount(boot: &Boot) -> Result<()> {
-    for Volume { target, .. } in in_mount_order(boot).into_iter().rev() {
-        // Unlike unmounting, this reports a write that failed.
-        rustix::fs::syncfs(fs::File::open(target)?)
-            .with_context(|| format!("cannot sync {}", target.display()))?;
-        rustix::mount::unmount(target, UnmountFlags::DETACH)
-            .with_context(|| format!("cannot unmount {}", target.display()))?;
+/// Leaves every volume clean, even after one has failed. No other process may be running.
+pub fn close_all(boot: &Boot) -> Result<()> {
+    let mut result = Ok(());
+    for (top, target) in mounted().drain(..).zip(folders(boot)).rev() {
+        let closed = close(&top).with_context(|| format!("cannot sync {}", target.display()));
+        result = result.and(closed);
     }
-    Ok(())
+    result
+}
+
+/// Where the volumes are mounted.
+pub fn folders(boot: &Boot) -> Vec<&Path> {
+    in_mount_order(boot).into_iter().map(|volume| volume.target).collect()
+}
+
+/// A read-only ext4 is as clean as an unmounted one, and may still be in use.
+fn close(top: &File) -> Result<()> {
+    // Unlike the rest, this reports a write that failed.
+    rustix::fs::syncfs(top)?;
+    rustix::process::fchdir(top)?;
+    match rustix::mount::mount_remount(".", MountFlags::RDONLY, "") {
+        // A loop device has one of its files open for writing, or the application has detached it.
+        // It is synced all the same, and its journal is replayed when it is next used.
+        Err(Errno::BUSY | Errno::INVAL) => Ok(()),
+        other => Ok(other?),
+    }
 }
 
 /// Parents come first, so that no volume hides another.
@@ -56,22 +75,6 @@ fn in_mount_order(boot: &Boot) -> Vec<Volume<'_>> {
     volumes
 }
 
-impl Disk<'_> {
-    /// Its file in /dev, once the kernel has made one.
-    fn find(&self) -> Option<PathBuf> {
-        let device = match self {
-            Self::Device(device) => device.to_path_buf(),
-            Self::Serial(serial) => device_with_serial(&serial.to_string())?,
-        };
-        if device.exists() { Some(device) } else { None }
-    }
-}
-
-fn device_with_serial(wanted: &str) -> Option<PathBuf> {
-    for disk in fs::read_dir("/sys/block").ok()?.flatten() {
-        if fs::read_to_string(disk.path().join("serial")).is_ok_and(|serial| serial == wanted) {
-            return Some(Path::new("/dev").join(disk.file_name()));
-        }
-    }
-    None
+fn mounted() -> MutexGuard<'static, Vec<File>> {
+    MOUNTED.lock().unwrap_or_else(PoisonError::into_inner)
 }

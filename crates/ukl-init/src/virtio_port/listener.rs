@@ -12,8 +12,8 @@ use ukl_protocol::{Frame, Stream, ToGuest, ToHost, Tunnels};
 use super::host::Host;
 use super::timekeeper::Timekeeper;
 use crate::agent::Agent;
-use crate::process::children::{self, Recipient};
 use crate::process::streams::Input;
+use crate::process::{children, main_process};
 use crate::system::{kernel, peers};
 
 /// Set, by stream, when the host can no longer deliver it.
@@ -61,9 +61,8 @@ impl Listener {
         match message {
             ToGuest::CloseInput => input.close(),
             ToGuest::CloseOutput(stream) => CLOSED[stream as usize].store(true, Ordering::Relaxed),
-            ToGuest::Signal(signal) => {
-                children::signal(self.agent.application_pid, Recipient::Process, signal);
-            }
+            ToGuest::Signal(signal) => main_process::signal(signal),
+            ToGuest::Kill => children::kill_all(),
             ToGuest::Peers(peers) => {
                 if let Err(error) = peers::record(&peers) {
                     eprintln!("ukl: {error:#}");

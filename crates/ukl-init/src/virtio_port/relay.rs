@@ -1,8 +1,7 @@
 //! Relays the application's streams and signals over the port, to the last byte of output.
 
-use std::io::PipeWriter;
 use std::ops::ControlFlow;
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 use anyhow::Result;
@@ -12,24 +11,64 @@ use super::host::Host;
 use super::listener::{Listener, is_closed};
 use super::timekeeper::Timekeeper;
 use crate::agent::Agent;
-use crate::process::streams::{ChildEnds, OutputKind, Streams};
-use crate::process::{application, children, crash};
+use crate::process::streams::{OutputKind, Pumps, Streams};
+use crate::process::{application, crash, main_process};
 
-/// Runs the application, and returns once every process has ended and all output is sent.
-pub fn run(boot: &Boot, host: &Host, timekeeper: Timekeeper) -> Result<Exit> {
-    let output_kind = if boot.terminal { OutputKind::Terminal } else { OutputKind::Pipe };
-    let streams = Streams::open(output_kind)?;
-    let pumps = streams.outputs.pump({
-        let host = host.clone();
-        move |stream, chunk| send_output(&host, stream, chunk)
-    });
+/// One run of the application.
+pub struct Relay<'a> {
+    host: &'a Host,
+    pumps: Option<Pumps>,
+    /// The thread that tells the host of the application's start.
+    announcer: Option<JoinHandle<()>>,
+    /// What the host has yet to be told of the application's end.
+    reports: Vec<ToHost>,
+}
 
-    let exit = supervise(boot, host, timekeeper, streams.child, streams.input);
+impl<'a> Relay<'a> {
+    pub fn new(host: &'a Host) -> Self {
+        Self { host, pumps: None, announcer: None, reports: Vec::new() }
+    }
 
-    // With every writer gone, the pumps reach the end of their streams.
-    children::end_all();
-    pumps.join();
-    exit
+    /// Starts the application, and returns as soon as it has ended.
+    pub fn run(&mut self, boot: &Boot, timekeeper: Timekeeper) -> Result<Exit> {
+        let output_kind = if boot.terminal { OutputKind::Terminal } else { OutputKind::Pipe };
+        let Streams { child, input, outputs } = Streams::open(output_kind)?;
+        let host = self.host.clone();
+        self.pumps = Some(outputs.pump(move |stream, chunk| send_output(&host, stream, chunk)));
+
+        // It listens from the start, so that the host can cut a script short.
+        let agent = Agent { boot: boot.clone() };
+        let listener = Listener::new(self.host.clone(), agent, timekeeper.clone());
+        thread::spawn(move || listener.listen(input));
+
+        let application = application::start(boot, child)?;
+        let began = Instant::now();
+        // A script's output may have stalled the port, and the application's end must not wait.
+        let host = self.host.clone();
+        self.announcer = Some(thread::spawn(move || host.tell(ToHost::Started)));
+        if boot.keep_time {
+            timekeeper.keep_asking(self.host.clone());
+        }
+
+        let ending = main_process::wait(boot, application)?;
+        self.reports.push(ToHost::Ran(began.elapsed().as_nanos() as u64));
+        self.reports.extend(crash::take(ending.pid).map(ToHost::Crashed));
+        self.reports.extend(ending.note.map(ToHost::Note));
+        Ok(ending.exit)
+    }
+
+    /// Sends the rest of the output, and the reports. Every other process must have ended.
+    pub fn finish(self) {
+        if let Some(announcer) = self.announcer {
+            let _ = announcer.join();
+        }
+        if let Some(pumps) = self.pumps {
+            pumps.join();
+        }
+        for report in self.reports {
+            self.host.tell(report);
+        }
+    }
 }
 
 fn send_output(host: &Host, stream: Stream, chunk: Vec<u8>) -> ControlFlow<()> {
@@ -38,32 +77,4 @@ fn send_output(host: &Host, stream: Stream, chunk: Vec<u8>) -> ControlFlow<()> {
     }
     host.send(&Frame::Data(stream, chunk));
     ControlFlow::Continue(())
-}
-
-/// Starts the application, and keeps the host informed until it has ended.
-fn supervise(
-    boot: &Boot,
-    host: &Host,
-    timekeeper: Timekeeper,
-    streams: ChildEnds,
-    input: PipeWriter,
-) -> Result<Exit> {
-    let application = application::start(boot, streams)?;
-    let began = Instant::now();
-    let pid = application.pid;
-    host.tell(ToHost::Started);
-
-    if boot.keep_time {
-        timekeeper.keep_asking(host.clone());
-    }
-    let agent = Agent { boot: boot.clone(), application_pid: pid };
-    let listener = Listener::new(host.clone(), agent, timekeeper);
-    thread::spawn(move || listener.listen(input));
-
-    let exit = application.wait()?;
-    host.tell(ToHost::Ran(began.elapsed().as_nanos() as u64));
-    if let Some(crash) = crash::take(pid) {
-        host.tell(ToHost::Crashed(crash));
-    }
-    Ok(exit)
 }

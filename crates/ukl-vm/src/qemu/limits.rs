@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 /// Without ACPI, it has eight virtio slots. Entropy, the port and the user-mode network take one
 /// each.
-const FREE_SLOTS: usize = 5;
+pub const FREE_SLOTS: usize = 5;
 const MAX_CPUS: u8 = 64;
 
 /// Refuses a machine that [`start`](crate::start) could not run.

@@ -19,10 +19,11 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Pid, Signal};
 use serde_json::json;
+use ukl_host::interrupt;
 use ukl_host::process::Group;
 
 pub use self::files::runtime_files;
-pub use self::limits::check_size;
+pub use self::limits::{FREE_SLOTS, check_size};
 use self::options::{CABLE_ID, Channels, USER_NETWORK_ID};
 use self::qmp::Qmp;
 use crate::{Accel, Exits, Forward, Machine, Monitor, Started};
@@ -56,6 +57,7 @@ pub fn start(
 
     let (output, output_writer) = io::pipe()?;
     command.stdout(output_writer.try_clone()?).stderr(output_writer);
+    interrupt::shield(&mut command);
     let mut group = Group::spawn(&mut command, Signal::KILL)?;
     let messages = thread::spawn(move || collect_messages(output));
 

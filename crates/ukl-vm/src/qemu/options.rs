@@ -207,12 +207,19 @@ impl Options {
             Device::Disk { image, serial } => {
                 let file = path_of(self.inherit(image)?);
                 // Errors go to the guest. By default, a full host disk would pause it for ever.
-                let drive = format!("id=disk{serial},if=none,format=raw,werror=report,file={file}");
-                self.add("-drive", &drive);
-                self.add_virtio("blk", &format!("drive=disk{serial},serial={serial}"));
+                self.add_disk(serial, &format!("werror=report,file={file}"));
+            }
+            Device::ReadOnlyDisk { image, serial } => {
+                let file = self.inherit_file(image)?;
+                self.add_disk(serial, &format!("readonly=on,file={file}"));
             }
         }
         Ok(())
+    }
+
+    fn add_disk(&mut self, serial: usize, properties: &str) {
+        self.add("-drive", &format!("id=disk{serial},if=none,format=raw,{properties}"));
+        self.add_virtio("blk", &format!("drive=disk{serial},serial={serial}"));
     }
 
     fn add_tap(&mut self, queues: &[File], mac: &str, accel: Accel) -> Result<()> {

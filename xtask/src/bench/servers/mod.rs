@@ -126,12 +126,13 @@ impl Contest {
     /// Samples the server under the load of `row`, in a boot that is not measured.
     fn draw_flame_graph(&self, run: &Run, variant: &Variant, row: &Row) -> Result<()> {
         let (trial, _passt) = self.trial(run, variant, row.shape)?;
+        let plan = trial.plan()?;
         let profiler = trial.serve_by_handle(self.server.port, |boot| {
             let mut client = row.warm_up()?;
             let mut agent = boot.agent()?;
             agent.start_sampling(SAMPLES_PER_SECOND)?;
             let bundle = variant.bundle.clone();
-            let profiler = thread::spawn(move || Profile::record(agent, &bundle));
+            let profiler = thread::spawn(move || Profile::record(agent, &bundle, &plan));
             row.run_at_full_load(&mut client)?;
             Ok(profiler)
         })?;

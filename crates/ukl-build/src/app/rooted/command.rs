@@ -1,13 +1,13 @@
-//! The command that starts a container image, and the application that it leads to.
+//! The command that starts a root, and the application that it leads to.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ukl_bundle::{ImageSettings, Launch};
-use ukl_image::{Config, Tree};
-use ukl_manifest::GuestPath;
+use ukl_image::{Config, Node, Tree, interpreter_words};
+use ukl_manifest::Workdir;
 
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// How an image starts.
 pub struct Start {
@@ -23,7 +23,7 @@ pub fn start(
     settings: &ImageSettings,
     entrypoint: Option<&str>,
 ) -> Result<Start> {
-    let mut launch = Launch::default();
+    let mut launch = settings.launch.clone();
     if let Some(program) = entrypoint {
         launch.command.push(program.to_owned());
     } else {
@@ -42,10 +42,6 @@ pub fn start(
     let first = programs.require(&launch.command[0])?;
     let first_arg = launch.command.get(1).or(launch.default_args.first());
     let application = programs.application(&first, first_arg.map(String::as_str))?;
-    ensure!(
-        first != Path::new("/init"),
-        "its entrypoint is /init, which is ukl's own; pass --entrypoint"
-    );
 
     launch.launcher = application != first;
     launch.command[0] = first.to_string_lossy().into_owned();
@@ -76,10 +72,7 @@ impl Programs<'_> {
 
     /// The program that a script's `#!` line names, directly or through `env`.
     fn interpreter(&self, path: &Path) -> Option<String> {
-        let script = self.tree.read(path)?.strip_prefix(b"#!")?;
-        let line = String::from_utf8_lossy(script.split(|&byte| byte == b'\n').next()?);
-        let is_program = |word: &&str| !word.ends_with("/env") && !word.starts_with('-');
-        line.split_whitespace().find(is_program).map(str::to_owned)
+        interpreter_words(&self.tree.read(path).ok()?).pop()
     }
 
     fn require(&self, name: &str) -> Result<PathBuf> {
@@ -87,11 +80,11 @@ impl Programs<'_> {
     }
 
     fn find(&self, name: &str) -> Option<PathBuf> {
-        let workdir = self.settings.workdir.as_ref().map_or(Path::new("/"), GuestPath::as_path);
+        let workdir = self.settings.workdir.as_ref().map_or(Path::new("/"), Workdir::as_path);
         let search_path = self.settings.env.get("PATH").map_or(DEFAULT_PATH, String::as_str);
         // An empty folder is the working directory.
         let folders = if name.contains('/') { "" } else { search_path };
         let mut candidates = folders.split(':').map(|folder| workdir.join(folder).join(name));
-        candidates.find(|path| self.tree.read(path).is_some())
+        candidates.find(|path| self.tree.find(path).and_then(Node::data).is_some())
     }
 }
