@@ -17,7 +17,7 @@
 static void enter_the_hosts_root(void)
 {
 	MUST(mkdir("/host", 0755));
-	MUST(mount("folder", "/host", "9p", 0, SHARE_OPTIONS));
+	MUST(mount("folder0", "/host", "9p", 0, SHARE_OPTIONS));
 	MUST(mount("/dev", "/host/dev", NULL, MS_BIND | MS_REC, NULL));
 	MUST(mount("/proc", "/host/proc", NULL, MS_BIND | MS_REC, NULL));
 	MUST(mount("/sys", "/host/sys", NULL, MS_BIND | MS_REC, NULL));

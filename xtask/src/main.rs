@@ -4,11 +4,13 @@ mod bench;
 mod codegen;
 mod conformance;
 mod emulator;
+mod image;
 mod kernel;
 mod lab;
 mod lint;
 mod parallel;
 mod review;
+mod sources;
 mod test;
 mod trial;
 

@@ -1,8 +1,5 @@
 //! `test`. No test is ever skipped: whatever one needs is built or installed first.
 
-use std::path::absolute;
-use std::process::Command;
-
 use anyhow::Result;
 use cargo_ukl::{Global, Ui};
 use clap::Args;
@@ -11,18 +8,23 @@ use ukl_guest::export::DISK_TOOLS;
 use ukl_host::Cache;
 use ukl_host::tools::{self, Tool, tool};
 use ukl_image::squashfs;
-use ukl_manifest::{Mode, Origin};
+use ukl_manifest::Mode;
 
 use crate::conformance::Conformance;
+use crate::sources::pass_sources;
 
 /// The clients and debuggers that the guest tests drive.
 const TOOLS: &[Tool] = &[
     tool("/usr/lib/python3/dist-packages/prometheus_client", "python3-prometheus-client"),
     tool("/usr/lib/python3/dist-packages/numpy", "python3-numpy"),
+    tool("buildah", "buildah"),
+    tool("busybox", "busybox"),
     tool("cmake", "cmake"),
     tool("curl", "curl"),
+    tool("docker-registry", "docker-registry"),
     tool("gdb", "gdb"),
     tool("git", "git"),
+    tool("htpasswd", "apache2-utils"),
     tool("ip", "iproute2"),
     tool("meson", "meson"),
     tool("musl-gcc", "musl-tools"),
@@ -31,6 +33,7 @@ const TOOLS: &[Tool] = &[
     tool("pkg-config", "pkgconf"),
     tool("psql", "postgresql-client"),
     tool("redis-benchmark", "redis-tools"),
+    tool("setcap", "libcap2-bin"),
     tool("skopeo", "skopeo"),
     tool("strace", "strace"),
     tool("umoci", "umoci"),
@@ -80,11 +83,7 @@ impl Test {
         } else {
             "test --workspace --all-features --no-fail-fast --"
         });
-        pass_source(&mut tests, "UKL_LINUX_SOURCE", global.linux_source.as_ref())?;
-        pass_source(&mut tests, "UKL_GLIBC_SOURCE", global.glibc_source.as_ref())?;
-        if let Some(list) = &global.reviewed {
-            tests.env("UKL_REVIEWED", absolute(list)?);
-        }
+        pass_sources(&mut tests, global)?;
         crate::run(tests.args(&self.filter))?;
         if self.filter.is_none() && !self.extended {
             Conformance::sample().run(global, ui)
@@ -104,16 +103,5 @@ fn build_first_guests(global: &Global, ui: &Ui) -> Result<()> {
     for mode in [Mode::Shortcut, Mode::Linux] {
         builder.build(&hello, mode)?;
     }
-    Ok(())
-}
-
-/// Makes the tests build from the source that the user has named, if any.
-fn pass_source(tests: &mut Command, variable: &str, origin: Option<&Origin>) -> Result<()> {
-    let value = match origin {
-        Some(Origin::Path(path)) => absolute(path)?.into_os_string(),
-        Some(Origin::Url { url, sha256 }) => format!("{url}#sha256={sha256}").into(),
-        _ => return Ok(()),
-    };
-    tests.env(variable, value);
     Ok(())
 }

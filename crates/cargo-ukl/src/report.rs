@@ -26,7 +26,7 @@ pub fn error(ui: &Ui, error: &anyhow::Error) {
 pub fn build(ui: &Ui, bundle: &Bundle) {
     let Sites { rewritten, kept } = bundle.sites;
     if rewritten + kept > 0 {
-        let path = &bundle.path;
+        let path = if bundle.root_images().is_empty() { &bundle.path } else { "the whole root" };
         ui.note(&format!(
             "In {path}, {rewritten} system call sites go to the gate, and {kept} stay as they are"
         ));
@@ -75,7 +75,8 @@ pub fn events<'a>(ui: &'a Ui, bundle: &'a Bundle, plan: &Plan) -> impl Fn(Event)
             }
         }
         Event::Emulating(reason) => ui.note(&format!("Emulating, which is slow: {reason}")),
-        Event::Runs(_) => {}
+        Event::Runs(_) | Event::Healthy => {}
+        Event::Unhealthy(why) => ui.note(&format!("warning: the application is unhealthy: {why}")),
         Event::Note(text) => ui.note(&format!("note: {text}")),
         Event::Warning(text) => ui.note(&format!("warning: {text}")),
         Event::Ended(ended) => outcome(ui, ended, bundle, &plan),

@@ -32,6 +32,18 @@ impl Target {
         Ok(Self { found, mode: args.mode(), snapshot: None })
     }
 
+    /// One that is built already.
+    pub fn of_bundle(bundle: Bundle) -> Self {
+        Self { mode: bundle.mode, found: Found::Bundle(Box::new(bundle)), snapshot: None }
+    }
+
+    /// Has it built on the general kernel, whatever its manifest says.
+    pub fn use_general_kernel(&mut self) {
+        if let Found::App(app) = &mut self.found {
+            app.manifest.kernel.specialize = false;
+        }
+    }
+
     /// As [`Self::find`], but a snapshot is resumed. Any other command takes it for its bundle.
     pub fn find_to_run(args: &AppArgs, global: &Global, ui: &Ui, cache: &Cache) -> Result<Self> {
         let mut target = Self::find(args, global, ui, cache)?;

@@ -47,7 +47,9 @@ pub struct Contents {
 impl Contents {
     /// Whether every byte of memory counts, since the kernel is specialised for this program alone.
     pub(crate) fn is_bare(&self) -> bool {
-        self.kernel.specialize && !self.features.contains(&Feature::Neighbours)
+        let is_alone =
+            self.kernel.learned.is_none() && !self.features.contains(&Feature::Neighbours);
+        self.kernel.specialize && is_alone
     }
 
     /// What `programs` and `libraries` may load. Those of the host's have their paths in the guest.
@@ -161,7 +163,8 @@ impl App {
     /// What the manifest keeps, what the guest needs, and what the application's settings imply.
     fn features(&self, run: &Run, has_other_programs: bool) -> BTreeSet<Feature> {
         let mut features = &self.manifest.kernel.keep | &self.needs;
-        if has_other_programs {
+        // What was learned covers the programs that the application starts.
+        if has_other_programs && self.manifest.kernel.learned.is_none() {
             features.insert(Feature::Neighbours);
         }
         if !run.volumes.is_empty() || self.root.is_some() {
@@ -170,7 +173,11 @@ impl App {
         let tunes_network = run.sysctls.keys().any(|name| name.starts_with("net"));
         // Init needs a socket to start a process with a user or limits.
         let init_needs_socket = run.user.is_some() || !run.limits.is_empty();
-        if tunes_network || init_needs_socket {
+        if tunes_network
+            || init_needs_socket
+            || self.root.is_some()
+            || features.contains(&Feature::Shares)
+        {
             features.insert(Feature::Network);
         }
         features

@@ -34,6 +34,7 @@ pub use link::Gate;
 pub use program::Program;
 pub use root::Root;
 pub use root::packages::TOOLS as PACKAGE_TOOLS;
+pub use root::packages::install as install_packages;
 use ukl_bundle::Bundle;
 use ukl_host::{Cache, Key, tools};
 use ukl_manifest::{Mode, Origin};

@@ -101,6 +101,7 @@ pub const PACKAGE_ROOT: Recipe = Recipe {
         "ukl-build/root/tmpfiles.rs",
         "ukl-elf/sites/screen.rs",
         "ukl-image/archive.rs",
+        "ukl-image/config.rs",
         "ukl-image/layer.rs",
         "ukl-image/listing.rs",
         "ukl-image/node.rs",
@@ -111,7 +112,7 @@ pub const PACKAGE_ROOT: Recipe = Recipe {
 
 pub const IMAGE_ROOT: Recipe = Recipe {
     kind: "image",
-    code: &["ukl-build/root/mod.rs", "ukl-elf/sites/screen.rs", "ukl-image"],
+    code: &["ukl-build/root", "ukl-elf/sites/screen.rs", "ukl-image"],
     assets: &[LOCK_FILE, BINDINGS],
 };
 

@@ -58,10 +58,11 @@ impl Accounts {
         let primary = group_name.or(account.get(PRIMARY_GROUP).copied()).unwrap_or("0");
         let group = number(&find(&self.group, primary), primary, "/etc/group")?;
 
-        let groups = match (group_name, account.get(NAME)) {
-            (None, Some(name)) => self.groups_of(name),
-            _ => Vec::new(),
-        };
+        // As at a login, the primary group is among them, so a setgid program cannot shed it.
+        let mut groups = vec![group];
+        if let (None, Some(name)) = (group_name, account.get(NAME)) {
+            groups.extend(self.groups_of(name).into_iter().filter(|&other| other != group));
+        }
         Ok(Identity { ids: (id, group), groups })
     }
 
@@ -114,11 +115,11 @@ mod tests {
         };
         let identify = |text: &str| accounts.identify(&User::Named(text.into()));
         for (text, ids, groups) in [
-            ("app", (1000, 1001), vec![2000]),
-            ("1000", (1000, 1001), vec![2000]),
-            ("app:certs", (1000, 2000), vec![]),
-            ("7", (7, 0), vec![]),
-            ("7:8", (7, 8), vec![]),
+            ("app", (1000, 1001), vec![1001, 2000]),
+            ("1000", (1000, 1001), vec![1001, 2000]),
+            ("app:certs", (1000, 2000), vec![2000]),
+            ("7", (7, 0), vec![0]),
+            ("7:8", (7, 8), vec![8]),
         ] {
             assert_eq!(identify(text).unwrap(), Identity { ids, groups }, "{text}");
         }

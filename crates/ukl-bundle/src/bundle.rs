@@ -109,6 +109,11 @@ impl Bundle {
         self.protocol == 0
     }
 
+    /// Whether its init knows roots on disk, set-ups, shared folders, terminals and copies.
+    pub fn has_root_protocol(&self) -> bool {
+        self.protocol >= 2
+    }
+
     /// Reads a bundle that a user kept, and checks that it is whole.
     pub fn open(dir: &Path) -> Result<Self> {
         let bundle = Self::read(dir)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use ukl_manifest::{Run, User, Workdir};
+use ukl_manifest::{Run, Signal, User, Workdir};
 
 use crate::Accounts;
 
@@ -26,10 +26,31 @@ pub struct Launch {
     pub command: Vec<String>,
     /// The arguments if the user gives none.
     pub default_args: Vec<String>,
+    /// The image has no entrypoint, so arguments that begin with a program replace the command.
+    pub is_replaceable: bool,
     /// The command is a script that starts the application.
     pub launcher: bool,
     /// The root's users and groups.
     pub accounts: Accounts,
+    /// The image's HEALTHCHECK.
+    pub health: Option<HealthCheck>,
+    /// The folders in which the image says that it keeps data.
+    pub volumes: Vec<String>,
+}
+
+/// A command that succeeds while the application works. Times are in seconds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HealthCheck {
+    /// The program, then its arguments.
+    pub command: Vec<String>,
+    /// The pause between two checks.
+    pub interval: f64,
+    /// How long one may take.
+    pub timeout: f64,
+    /// How long the application may take to start.
+    pub start_period: f64,
+    /// The failures in a row that make it unhealthy.
+    pub retries: u32,
 }
 
 /// What a container image's configuration says about running it. Packages get the like.
@@ -43,6 +64,8 @@ pub struct ImageSettings {
     pub workdir: Option<Workdir>,
     /// Its user and group.
     pub user: Option<User>,
+    /// Its STOPSIGNAL.
+    pub stop_signal: Option<Signal>,
 }
 
 impl Defaults {
@@ -58,6 +81,7 @@ impl Defaults {
             env,
             workdir: manifest.workdir.or(image.workdir),
             user: manifest.user.or(image.user),
+            stop_signal: manifest.stop_signal.or(image.stop_signal),
             ..manifest
         };
         Self { run, launch: image.launch, is_image }

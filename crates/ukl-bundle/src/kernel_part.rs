@@ -13,10 +13,14 @@ use ukl_manifest::Feature;
 pub enum KernelPart {
     #[serde(rename = "AIO")]
     Aio,
+    #[serde(rename = "IPv6")]
+    Ipv6,
     #[serde(rename = "PCI")]
     Pci,
     #[serde(rename = "System V IPC")]
     SystemVIpc,
+    #[serde(rename = "TLS")]
+    Tls,
     #[serde(rename = "a root on disk")]
     RootOnDisk,
     #[serde(rename = "access to other processes")]
@@ -29,12 +33,16 @@ pub enum KernelPart {
     FileLocks,
     Inotify,
     IoUring,
+    #[serde(rename = "memory maps in detail")]
+    PageMonitor,
     #[serde(rename = "message queues")]
     MessageQueues,
     Network,
     #[serde(rename = "port I/O")]
     PortIo,
     Seccomp,
+    #[serde(rename = "shared folders")]
+    Shares,
     Signalfd,
     #[serde(rename = "the LDT")]
     Ldt,
@@ -48,6 +56,7 @@ impl KernelPart {
         match feature {
             Feature::Volumes => Some(Self::Volumes),
             Feature::Network => Some(Self::Network),
+            Feature::Shares => Some(Self::Shares),
             Feature::Neighbours => None,
         }
     }

@@ -9,7 +9,9 @@ mod bundle;
 mod defaults;
 pub mod file_name;
 mod guest_files;
+pub mod invocation;
 mod kernel_part;
+mod learned;
 pub mod snapshot;
 pub mod state;
 mod versioned;
@@ -17,8 +19,9 @@ pub mod volume;
 
 pub use accounts::{Accounts, Identity};
 pub use bundle::{Bundle, Sites};
-pub use defaults::{Defaults, ImageSettings, Launch};
+pub use defaults::{Defaults, HealthCheck, ImageSettings, Launch};
 pub use kernel_part::KernelPart;
+pub use learned::Learned;
 
 /// This crate's own source, for the cache key of whatever it helps to make.
 pub static SOURCES: include_dir::Dir = include_dir::include_dir!("$CARGO_MANIFEST_DIR/src");

@@ -34,9 +34,24 @@ pub struct State {
     /// Whether it has ended with its volumes unsynced.
     #[serde(default)]
     pub unsynced: bool,
-    /// What its main process runs, if it has a root on disk and a kernel that tells.
+    /// What its main process runs or has launched, if it has a root on disk and a kernel that tells.
     #[serde(default)]
     pub program: Option<Program>,
+    /// What its image's health check says, if it has one and is running.
+    #[serde(default)]
+    pub health: Option<Health>,
+}
+
+/// The verdict of a health check.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Health {
+    /// It has none yet.
+    Starting,
+    /// The last check has succeeded.
+    Healthy,
+    /// Too many have failed.
+    Unhealthy,
 }
 
 /// The program of a guest's main process.
@@ -62,7 +77,26 @@ pub enum Phase {
     Lost,
 }
 
+impl Health {
+    /// Its name.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Healthy => "healthy",
+            Self::Unhealthy => "unhealthy",
+        }
+    }
+}
+
 impl State {
+    /// The name of the program that is in ring 0, or that last was.
+    pub fn in_ring0(&self) -> Option<&str> {
+        match &self.program {
+            Some(Program { name, in_ring0 }) => in_ring0.then_some(name),
+            None => self.mode.is_ring0().then_some(&self.app),
+        }
+    }
+
     /// Replaces the record in `dir`, so that a reader sees either the old one or the new.
     pub fn write(&self, dir: &Path) -> Result<()> {
         let draft = dir.join("state.new");

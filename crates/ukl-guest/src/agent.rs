@@ -1,20 +1,21 @@
 //! Requests to the guest agent, which is init, while the application runs.
 
-use std::io::BufReader;
+use std::io::{BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc;
 use std::thread;
 
 use anyhow::{Context, Result, bail};
-use ukl_host::files;
-use ukl_image::FileCopy;
+use signal_hook::consts::SIGWINCH;
+use signal_hook::iterator::Signals;
+use ukl_image::{Data, FileCopy};
 use ukl_protocol::{Bytes, Exit, Frame, Reply, Request, Stream};
 
 use crate::sender::Sender;
-use crate::{Counters, Streams, Usage};
+use crate::{Counters, Streams, Usage, terminal};
 
-const FILE_CHUNK: usize = 64 << 10;
+const FILE_CHUNK: u64 = 64 << 10;
 
 /// One connection to the guest agent.
 pub struct Agent {
@@ -76,19 +77,41 @@ impl Agent {
     /// Copies a file into the guest, unless it has one at that path. A failure there shows in the
     /// next request.
     pub(crate) fn put(&self, file: &FileCopy) -> Result<()> {
-        let content = files::read(&file.host)?;
-        self.requests.tell(Request::Put(file.guest.as_os_str().as_bytes().to_vec()));
-        for chunk in content.chunks(FILE_CHUNK) {
-            self.requests.send(&Frame::Data(Stream::Input, chunk.to_vec()));
-        }
-        // An empty frame ends the file.
-        self.requests.send(&Frame::Data(Stream::Input, Vec::new()));
-        Ok(())
+        let data = Data::on_host(file.host.clone(), file.host.metadata()?.len());
+        self.tell(Request::Put(file.guest.as_os_str().as_bytes().to_vec()));
+        self.send_file(&data)
     }
 
-    /// Runs an ordinary process in the guest, on `streams`.
-    pub(crate) fn exec(mut self, command: Vec<Bytes>, streams: Streams) -> Result<Exit> {
-        self.requests.tell(Request::Exec(command));
+    /// Sends a file's content, and the empty frame that ends it.
+    pub(crate) fn send_file(&self, data: &Data) -> Result<()> {
+        let mut content = data.open()?;
+        loop {
+            let mut chunk = Vec::new();
+            let length = (&mut content).take(FILE_CHUNK).read_to_end(&mut chunk)?;
+            self.requests.send(&Frame::Data(Stream::Input, chunk));
+            if length == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    pub(crate) fn tell(&self, request: Request) {
+        self.requests.tell(request);
+    }
+
+    /// Runs an ordinary process in the guest, on `streams`. With `tty`, it has a terminal as large as
+    /// the user's.
+    pub(crate) fn exec(mut self, command: Vec<Bytes>, tty: bool, streams: Streams) -> Result<Exit> {
+        if tty {
+            let mut changes = Signals::new([SIGWINCH])?;
+            self.tell(Request::ExecOnTerminal(command, terminal::window()));
+            let requests = self.requests.clone();
+            thread::spawn(move || {
+                changes.forever().for_each(|_| requests.tell(Request::Resize(terminal::window())))
+            });
+        } else {
+            self.tell(Request::Exec(command));
+        }
         let (source, mut sinks) = streams.split();
         let (ask_for_input, input_requests) = mpsc::channel();
         let requests = self.requests.clone();
@@ -113,7 +136,7 @@ impl Agent {
         }
     }
 
-    fn receive(&mut self) -> Result<Frame<Reply>> {
+    pub(crate) fn receive(&mut self) -> Result<Frame<Reply>> {
         match Frame::read_from(&mut self.replies) {
             Ok(Frame::Message(Reply::Failed(why))) => bail!(why),
             Ok(frame) => Ok(frame),

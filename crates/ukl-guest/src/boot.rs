@@ -3,23 +3,25 @@
 use std::net::Ipv4Addr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use rustix::rand::{GetRandomFlags, getrandom};
 use ukl_bundle::Bundle;
 use ukl_manifest::Limit;
-use ukl_protocol::{Boot, Bytes, Interface, Names, Transport, user_network};
+use ukl_protocol::{Boot, Bytes, HealthCheck, Interface, Names, Share, Transport, user_network};
 use ukl_vm::{Accel, Clock};
 
-use crate::{Access, Plan, Text};
+use crate::{Access, Plan, SharedFolder, Text, terminal};
 
 const SEED_BYTES: usize = 64;
 
 /// The description with which the init of `bundle` carries out `plan`.
 pub fn describe(plan: &Plan, bundle: &Bundle) -> Result<Boot> {
+    let needs_new_init = !plan.setup.is_empty() || !plan.shares.is_empty() || plan.tty;
     ensure!(
-        plan.setup.is_empty() || bundle.protocol >= 2,
-        "--setup needs a bundle of this release; build it again"
+        !needs_new_init || bundle.has_root_protocol(),
+        "--setup, --share and --tty need a bundle of this release; build it again"
     );
     let mut boot = Boot {
         command: command(plan, bundle),
@@ -33,6 +35,15 @@ pub fn describe(plan: &Plan, bundle: &Bundle) -> Result<Boot> {
         setup: plan.setup.iter().map(Text::to_bytes).collect(),
         beside: plan.beside.iter().map(Text::to_bytes).collect(),
         terminal: plan.terminal,
+        window: plan.tty.then(terminal::window),
+        stop_signal: plan.stop_signal.map(|signal| signal.0),
+        // Only `ps` and `wait` would want the verdict.
+        health: plan
+            .health
+            .as_ref()
+            .filter(|_| plan.access == Access::Agent)
+            .map(health_check)
+            .transpose()?,
         application: bundle.path.clone().into_bytes(),
         // A tracer or a debugger is an ordinary process.
         main_process: bundle.mode.is_ring0()
@@ -40,12 +51,20 @@ pub fn describe(plan: &Plan, bundle: &Bundle) -> Result<Boot> {
             && plan.under.is_none(),
         ..Boot::default()
     };
+    let launch = &bundle.launch;
+    let default_args = launch.default_args.iter().map(|arg| arg.clone().into_bytes());
+    if launch.is_replaceable && !plan.args.iter().map(Text::to_bytes).eq(default_args) {
+        boot.default_program = Some(boot.command.len() - plan.args.len() - 1);
+    }
     fit_file_limit(&mut boot);
     if let Some(workdir) = &plan.workdir {
         boot.workdir = bytes(workdir.as_path());
     }
     for volume in &plan.volumes {
         boot.volumes.push(bytes(volume.target.as_path()));
+    }
+    for SharedFolder { mapping, read_only } in &plan.shares {
+        boot.shares.push(Share { target: bytes(mapping.target.as_path()), read_only: *read_only });
     }
     for disk in &plan.disks {
         boot.disks.push((bytes(&disk.source), bytes(disk.target.as_path())));
@@ -71,6 +90,16 @@ pub fn describe(plan: &Plan, bundle: &Bundle) -> Result<Boot> {
         boot.interfaces.push(Interface { mac: None, addressing, fallback: false });
     }
     Ok(boot)
+}
+
+fn health_check(check: &ukl_bundle::HealthCheck) -> Result<HealthCheck> {
+    Ok(HealthCheck {
+        command: check.command.iter().cloned().map(String::into_bytes).collect(),
+        interval: Duration::try_from_secs_f64(check.interval)?,
+        timeout: Duration::try_from_secs_f64(check.timeout)?,
+        start_period: Duration::try_from_secs_f64(check.start_period)?,
+        retries: check.retries,
+    })
 }
 
 /// Linux allows no process more open files than a sysctl says, and that has no "unlimited".

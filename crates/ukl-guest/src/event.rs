@@ -18,6 +18,10 @@ pub enum Event<'a> {
     Emulating(&'a str),
     /// The main process has begun another program.
     Runs(&'a Program),
+    /// The health check has begun to succeed.
+    Healthy,
+    /// It keeps failing, for this reason.
+    Unhealthy(&'a str),
     /// Init has something to tell the user.
     Note(&'a str),
     /// Something is wrong, but the guest goes on.

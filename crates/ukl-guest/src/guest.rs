@@ -9,7 +9,7 @@ use std::process;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::fs::{MemfdFlags, memfd_create};
 use ukl_bundle::Bundle;
 use ukl_bundle::volume::Volume;
@@ -21,8 +21,9 @@ use ukl_vm::{Accel, Card, Device, Execution, Machine, Tap};
 use crate::initramfs::{HostFiles, Initramfs};
 use crate::network::Member;
 use crate::ports::Ports;
+use crate::secrets::Secrets;
 use crate::session::{Session, Settings};
-use crate::{Cable, Plan, Streams, boot, memory};
+use crate::{Cable, Plan, SharedFolder, Streams, boot, memory};
 
 /// A plan, with its ports, volumes and networks held. It can boot any number of times.
 pub struct Guest {
@@ -32,6 +33,7 @@ pub struct Guest {
     member: Option<Member>,
     volumes: Arc<[Volume]>,
     host_files: HostFiles,
+    secrets: Secrets,
     kernel_log: PathBuf,
     debugger: Option<TcpListener>,
 }
@@ -52,7 +54,23 @@ impl Guest {
         let volumes = plan.volumes.iter().map(|volume| Volume::open(&volume.source));
         let volumes = volumes.collect::<Result<_>>()?;
         let host_files = HostFiles::find(&plan)?;
-        Ok(Self { plan, ports, tap, member, volumes, host_files, kernel_log, debugger: None })
+        let secrets = Secrets::read(&plan.secrets)?;
+        for folder in plan.shares.iter().map(|share| &share.mapping.source) {
+            folder
+                .read_dir()
+                .with_context(|| format!("cannot share the folder {}", folder.display()))?;
+        }
+        Ok(Self {
+            plan,
+            ports,
+            tap,
+            member,
+            volumes,
+            host_files,
+            secrets,
+            kernel_log,
+            debugger: None,
+        })
     }
 
     /// Its plan.
@@ -142,7 +160,9 @@ impl Guest {
             hardware: self.plan.hardware(memory, self.ports(), self.tap_queues()),
             volumes: Arc::clone(&self.volumes),
             counts_exits: experiment.counts_exits,
-            protocol: bundle.protocol,
+            knows_kill: bundle.has_root_protocol(),
+            stop_signal: self.plan.stop_signal,
+            has_tty: self.plan.tty,
         };
         let mut session = Session::start(&machine, settings, streams)?;
         warnings.into_iter().for_each(|warning| session.warn(warning));
@@ -209,7 +229,7 @@ impl Guest {
         kernel: &Path,
         archive: &File,
     ) -> Result<(Size, Vec<String>)> {
-        let initramfs = Initramfs::new(&self.plan, bundle, &self.host_files)?;
+        let initramfs = Initramfs::new(&self.plan, bundle, &self.host_files, &self.secrets)?;
         let memory = memory::decide(&self.plan, bundle, kernel, initramfs.files())?;
         let warnings = initramfs.warnings.clone();
 
@@ -224,10 +244,11 @@ impl Guest {
 
     /// PCI costs time at boot. It pays for a tap device under KVM, which then has a queue for each
     /// CPU, and interrupts that do not go through the monitor. It also has room for a root's disks
-    /// beside all the volumes that a guest may have.
+    /// and the shared folders, beside all the volumes that a guest may have.
     fn uses_pci(&self, bundle: &Bundle) -> Result<bool> {
         let is_crowded =
-            self.plan.added_devices() + bundle.root_images().len() > ukl_vm::FREE_SLOTS;
+            self.plan.added_devices() + self.plan.shares.len() + bundle.root_images().len()
+                > ukl_vm::FREE_SLOTS;
         let pays = is_crowded || (self.tap.is_some() && self.plan.accel == Accel::Kvm);
         let is_ours = self.plan.experiment.kernel.is_none();
         Ok(pays && is_ours && bundle.config()?.contains("\nCONFIG_VIRTIO_PCI=y"))
@@ -243,7 +264,10 @@ impl Guest {
             devices.push(Device::Cable { socket: socket.as_fd(), card: *card, mac, tap_library });
         }
         if self.plan.experiment.shares_root {
-            devices.push(Device::Folder(Path::new("/")));
+            devices.push(Device::Folder { path: Path::new("/"), number: 0, read_only: false });
+        }
+        for (number, SharedFolder { mapping, read_only }) in self.plan.shares.iter().enumerate() {
+            devices.push(Device::Folder { path: &mapping.source, number, read_only: *read_only });
         }
         for (serial, volume) in self.volumes.iter().enumerate() {
             devices.push(Device::Disk { image: volume.as_fd(), serial });

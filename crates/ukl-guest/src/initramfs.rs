@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use ukl_bundle::Bundle;
-use ukl_image::{Additions, Content, Data, FileCopy, Node, Tree, program_files};
+use ukl_image::{Additions, Content, Data, FileCopy, Meta, Node, Tree, program_files};
 use ukl_protocol::{BOOT_PATH, Boot, OVERLAY_FILES, RootImage, TouchUp};
 
+use crate::secrets::Secrets;
 use crate::{Access, Plan, boot, memory};
 
 /// What a plan adds to its bundle's files.
@@ -40,12 +41,19 @@ impl HostFiles {
                 .push(FileCopy { host: module.clone(), guest: boot::module_path(module) });
         }
 
-        let mut alone = Tree::default();
-        Additions { files: additions.files.clone(), ..Additions::default() }.add_to(&mut alone)?;
-        if let Some(problem) = hidden_by_volume(&alone, plan) {
+        let host_files = Self(additions);
+        host_files.check_visible(&Tree::default(), plan)?;
+        Ok(host_files)
+    }
+
+    /// Refuses a file that a volume would hide. The links of `root` may lead either elsewhere.
+    fn check_visible(&self, root: &Tree, plan: &Plan) -> Result<()> {
+        let mut whole = root.clone();
+        Additions { files: self.0.files.clone(), ..Additions::default() }.add_to(&mut whole)?;
+        if let Some(problem) = hidden_by_volume(&whole.changes_from(root), &whole, plan) {
             bail!("{problem}; put it there with `volume copy-in`, or choose another path");
         }
-        Ok(Self(additions))
+        Ok(())
     }
 
     /// The guest's whole root: that on disk, then the bundle's `own` files, then these.
@@ -63,18 +71,37 @@ impl HostFiles {
 
 impl Initramfs {
     /// Lists the files for `plan`, and reads none of them yet.
-    pub fn new(plan: &Plan, bundle: &Bundle, host_files: &HostFiles) -> Result<Self> {
+    pub fn new(
+        plan: &Plan,
+        bundle: &Bundle,
+        host_files: &HostFiles,
+        secrets: &Secrets,
+    ) -> Result<Self> {
         let mut files = bundle.files()?;
         if !memory::has_room_for_companions(plan, bundle, &files) {
             bundle.companions.iter().try_for_each(|path| files.remove(path))?;
         }
         let images = bundle.root_images();
-        // A volume is meant to hide the files of a container image, which format 1 keeps with these.
-        let holds_image = bundle.defaults().is_image && images.is_empty();
-        let warnings = Vec::from_iter(hidden_by_volume(&files, plan).filter(|_| !holds_image));
-        if !host_files.is_empty() {
+        let defaults = bundle.defaults();
+        // A root's own files become a new volume's first.
+        let mut warnings =
+            Vec::from_iter(hidden_by_volume(&files, &files, plan).filter(|_| !defaults.is_image));
+        let is_kept = |folder: &&String| {
+            plan.mounts().any(|mount| Path::new(folder).starts_with(mount.target.as_path()))
+        };
+        for folder in defaults.launch.volumes.iter().filter(|folder| !is_kept(folder)) {
+            warnings.push(format!(
+                "the image keeps data in {folder}, which is lost at the end without --volume"
+            ));
+        }
+        if !host_files.is_empty() || !secrets.is_empty() {
             let root = bundle.root_on_disk()?;
-            files = host_files.over(&root, &files)?.changes_from(&root);
+            if defaults.is_image {
+                host_files.check_visible(&root, plan)?;
+            }
+            let mut whole = host_files.over(&root, &files)?;
+            secrets.add_to(&mut whole)?;
+            files = whole.changes_from(&root);
         }
 
         let mut initramfs = Self { tree: Tree::default(), root: Vec::new(), warnings };
@@ -117,24 +144,27 @@ impl Initramfs {
 /// What cpio would lose of a node, if anything.
 fn touch_up((path, Node { meta, .. }): (&Path, &Node)) -> Option<TouchUp> {
     let fits = meta.time.nanos == 0 && u32::try_from(meta.time.seconds).is_ok();
-    if fits && meta.attributes.is_empty() {
-        return None;
-    }
+    (!fits || !meta.attributes.is_empty()).then(|| details_of(path, meta))
+}
+
+/// The time and the attributes of `meta`, as init takes them for the file at `path`.
+pub fn details_of(path: &Path, meta: &Meta) -> TouchUp {
     let attributes =
         meta.attributes.iter().map(|(name, value)| (name.clone().into(), value.clone()));
-    Some(TouchUp {
+    TouchUp {
         path: path.as_os_str().as_bytes().to_vec(),
         seconds: meta.time.seconds,
         nanos: meta.time.nanos,
         attributes: attributes.collect(),
-    })
+    }
 }
 
-/// Names the first file of `tree` that one of the plan's volumes is mounted over.
-fn hidden_by_volume(tree: &Tree, plan: &Plan) -> Option<String> {
+/// Names the first of `files`, a part of `whole`, that one of the plan's volumes is mounted over.
+fn hidden_by_volume(files: &Tree, whole: &Tree, plan: &Plan) -> Option<String> {
     plan.mounts().find_map(|mount| {
         let folder = mount.target.as_path();
-        let (file, _) = tree.below(folder).find(|(_, node)| node.content != Content::Folder)?;
+        let real = whole.resolve(folder).ok()?;
+        let (file, _) = files.below(&real).find(|(_, node)| node.content != Content::Folder)?;
         Some(format!("the volume on {} hides {}", folder.display(), file.display()))
     })
 }

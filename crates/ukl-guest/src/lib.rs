@@ -9,6 +9,7 @@
 mod agent;
 mod boot;
 pub mod code;
+mod copy;
 mod counters;
 pub mod debugger;
 pub mod detached;
@@ -27,10 +28,13 @@ mod plan;
 mod ports;
 mod profile;
 mod resolve;
+mod secrets;
 mod sender;
 mod session;
 mod streams;
 mod supervisor;
+mod terminal;
+mod trace;
 mod usage;
 
 pub use agent::Agent;
@@ -40,12 +44,16 @@ pub use guest::Guest;
 pub use load::Load;
 pub use name::Name;
 pub use outcome::{FAILED, Failure, Outcome, exit_status};
-pub use plan::{Access, Cable, Experiment, Mapping, Membership, OtherKernel, Plan, Plugin, Text};
+pub use plan::{
+    Access, Cable, Experiment, Mapping, Membership, OtherKernel, Plan, Plugin, SharedFolder, Text,
+};
 pub use profile::Profile;
 pub use resolve::resumed::resolve_resumed;
 pub use resolve::{Flags, resolve};
 pub use session::{Handle, is_complaint};
 pub use streams::{Capture, Streams};
 pub use supervisor::Supervisor;
+pub use terminal::RawMode;
+pub use trace::Trace;
 pub use ukl_protocol::{Addressing, Crash, Exit, Lease};
 pub use usage::{Interface, Traffic, Usage};

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{panic, thread};
 
 use anyhow::{Context, Error, Result};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM, SIGWINCH};
 use signal_hook::iterator::Signals;
 use ukl_bundle::Bundle;
 use ukl_host::interrupt;
@@ -14,7 +14,7 @@ use ukl_manifest::Restart;
 
 use crate::outcome::KvmFailure;
 use crate::session::{OnInterrupt, Session};
-use crate::{Event, Guest, Handle, Outcome, Streams, exit_status};
+use crate::{Event, Failure, Guest, Handle, Outcome, Streams, exit_status};
 
 /// The pause before a restart doubles from the shortest to the longest. A boot that outlasts the
 /// longest starts it over.
@@ -47,7 +47,9 @@ struct State {
 impl Supervisor {
     /// One that passes the signals that this process gets on to the application.
     pub fn passing_signals() -> Result<Self> {
-        let mut signals = Signals::new(interrupt::SIGNALS.into_iter().chain(interrupt::others()))?;
+        let mut signals = Signals::new(
+            interrupt::SIGNALS.into_iter().chain(interrupt::others()).chain([SIGWINCH]),
+        )?;
         interrupt::check()?;
         let supervisor = Self::ignoring_signals();
         let relay = supervisor.clone();
@@ -167,6 +169,15 @@ impl Supervisor {
         self.end_restarts(&mut state);
     }
 
+    /// Sends the application `signal`, as it is. SIGKILL ends the restarts too.
+    pub(crate) fn send(&self, signal: i32) {
+        if signal == SIGKILL {
+            self.stop(|boot| boot.kill_for(Failure::Forced(SIGKILL as u8)));
+        } else if let Some(boot) = self.current_boot() {
+            boot.relay(signal);
+        }
+    }
+
     /// Saves the current boot in the folder `dir`. With `then_stop`, the guest ends there.
     pub(crate) fn save(&self, dir: PathBuf, then_stop: bool) -> Result<()> {
         let boot = self.current_boot().context("it is between two boots")?;
@@ -189,6 +200,7 @@ impl Supervisor {
             SIGINT | SIGTERM => self.stop(|boot| boot.signal(signal)),
             // Servers take it as "reload", but here it means that the terminal has gone.
             SIGHUP => self.terminate(),
+            SIGWINCH => self.current_boot().iter().for_each(Handle::resize),
             _ => self.current_boot().iter().for_each(|boot| boot.relay(signal)),
         }
     }

@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use expect_test::expect_file;
 use serde_json::Value;
-use ukl_bundle::{Accounts, Bundle, Defaults, ImageSettings, Launch};
-use ukl_guest::{Access, Addressing, Flags, Lease, Mapping, Plan, resolve};
+use ukl_bundle::{Accounts, Bundle, Defaults, HealthCheck, ImageSettings, Launch};
+use ukl_guest::{Access, Addressing, Flags, Lease, Mapping, Plan, SharedFolder, resolve};
 use ukl_image::Tree;
-use ukl_manifest::{Feature, GuestPath, Manifest, Mode, Restart, Run, Size, User};
+use ukl_manifest::{Feature, GuestPath, Manifest, Mode, Restart, Run, Signal, Size, User};
 use ukl_vm::Accel;
 
 /// Every key of `[run]`.
@@ -33,6 +33,7 @@ setup = ["manifest's setup"]
 beside = ["manifest's beside"]
 sysctls = { net.core.somaxconn = 2 }
 limits = { nofile = 2 }
+stop-signal = "INT"
 restart = "on-failure"
 "#;
 
@@ -45,9 +46,18 @@ fn image() -> ImageSettings {
     let variables = ["ALL", "MANIFEST_AND_IMAGE", "IMAGE"];
     ImageSettings {
         launch: Launch {
+            is_replaceable: false,
             command: vec!["/entrypoint.sh".into()],
             default_args: vec!["from-image".into()],
             launcher: true,
+            health: Some(HealthCheck {
+                command: vec!["/check".into()],
+                interval: 1.0,
+                timeout: 2.0,
+                start_period: 3.0,
+                retries: 4,
+            }),
+            volumes: Vec::new(),
             accounts: Accounts {
                 passwd: "web:x:1:1\n".into(),
                 group: "web:x:1:\ncerts:x:9:web\n".into(),
@@ -56,6 +66,7 @@ fn image() -> ImageSettings {
         env: variables.map(|name| (name.into(), "image".into())).into(),
         workdir: Some(PathBuf::from("/image").try_into().unwrap()),
         user: Some(User::Named("web".into())),
+        stop_signal: Some(Signal(1)),
     }
 }
 
@@ -72,6 +83,10 @@ fn flags() -> Flags {
         under: Some("strace".into()),
         env: vec![("ALL".into(), "earlier flag".into()), ("ALL".into(), "flag".into())],
         user: Some(User::Named("3:3".into())),
+        secrets: vec![mapping("key", "/run/secrets/key")],
+        shares: vec![SharedFolder { mapping: mapping("site", "/srv"), read_only: true }],
+        tty: true,
+        stop_signal: Some(Signal(3)),
         setup: vec!["flag's setup".into()],
         beside: vec!["flag's beside".into()],
         programs: vec!["strace".into()],
@@ -216,7 +231,10 @@ fn contradictions_are_refused_by_name() {
         "the application keeps data in /data, which needs --disk DEVICE:/data"
     );
     let volumes = vec![mapping("a.img", "/data"), mapping("b.img", "/data")];
-    assert_eq!(refusal(Flags { volumes, ..flags() }), "two volumes are mounted on /data");
+    assert_eq!(
+        refusal(Flags { volumes, ..flags() }),
+        "two volumes or folders are mounted on /data"
+    );
     assert_eq!(
         refusal(Flags { cpus: 65.try_into().ok(), ..flags() }),
         "a guest can have at most 64 CPUs"

@@ -17,11 +17,6 @@ pub fn walk(root: &Path) -> impl Iterator<Item = Result<DirEntry>> {
     entries.filter_entry(|entry| !is_skipped(entry)).map(|entry| Ok(entry?))
 }
 
-/// The first thing under `root` that [`walk`] leaves out.
-pub fn skipped(root: &Path) -> Option<PathBuf> {
-    WalkDir::new(root).into_iter().flatten().find(is_skipped).map(DirEntry::into_path)
-}
-
 fn is_skipped(entry: &DirEntry) -> bool {
     let has = |name| entry.path().join(name).exists();
     let is_output = || has("CACHEDIR.TAG") || (has(BUNDLE_MARKER) && has("vmlinux"));

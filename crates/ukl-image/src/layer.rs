@@ -69,16 +69,31 @@ impl Tree {
 
             let name = path.file_name().unwrap_or_default().as_bytes();
             if name == OPAQUE {
-                self.empty(&self.resolve(&path.with_file_name(""))?);
+                let folder = self.place(path.parent().unwrap_or(&path))?;
+                self.make_way_for_folder(&folder)?;
+                self.empty(&folder);
             } else if let Some(hidden) = name.strip_prefix(WHITEOUT) {
                 self.white_out(&path, hidden)?;
             } else if let Some(what) = read_entry(&mut entry, spool)? {
+                if entry.header().entry_type().is_dir() {
+                    self.make_way_for_folder(&path)?;
+                }
                 additions.push(Addition { path, what });
             }
         }
         // The digest covers the padding after the last entry too.
         io::copy(&mut archive.into_inner(), &mut io::sink())?;
         Ok(additions)
+    }
+
+    /// A layer's folder replaces a link at `path`, so the whiteouts in it must not follow that.
+    fn make_way_for_folder(&mut self, path: &Path) -> Result<()> {
+        let old = self.place(path).ok().and_then(|place| self.get(&place));
+        if old.is_some_and(|old| old.content != Content::Folder) {
+            self.remove(path)
+        } else {
+            Ok(())
+        }
     }
 
     /// Removes the file named `hidden` from the folder of `whiteout`.
@@ -97,8 +112,9 @@ fn read_entry(entry: &mut tar::Entry<impl Read>, spool: &mut Spool) -> Result<Op
         (EntryType::Link, Some(target)) => return Ok(Some(Added::HardLink(target.into()))),
         (EntryType::Symlink | EntryType::Link, None) => bail!("a link has no target"),
         (EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse, _) => {
-            let size = entry.size();
-            Content::File(spool.store(entry, size).context(DAMAGED)?)
+            let data = spool.keep(entry).context(DAMAGED)?;
+            ensure!(data.size() == entry.size(), DAMAGED);
+            Content::File(data)
         }
         (EntryType::Fifo, _) => Content::Pipe,
         _ => return Ok(None),
@@ -128,7 +144,10 @@ fn decompress<'a>(layer: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
     let mut layer = BufReader::with_capacity(BUFFER_SIZE, layer);
     Ok(match layer.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(layer)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(ruzstd::decoding::StreamingDecoder::new(layer)?),
+        // The second is a frame that has no data.
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+            Box::new(zstd::Decoder::with_buffer(layer)?)
+        }
         _ => Box::new(layer),
     })
 }

@@ -6,6 +6,7 @@
 mod additions;
 mod archive;
 pub mod companions;
+mod config;
 mod cpio;
 mod data;
 mod host;
@@ -21,13 +22,14 @@ mod tree;
 mod write;
 
 pub use additions::{Additions, Alias};
+pub use config::{Config, DockerHealth};
 pub use data::{Data, Identity};
 pub use host::Links;
 pub use libraries::FileCopy;
 pub use listing::Listing;
 pub use node::{Content, Meta, Node, Time};
 pub use programs::{interpreter_words, program_files};
-pub use read::{Image, is_image};
+pub use read::{Corrupt, Image, is_image};
 pub use spool::Spool;
 pub use tree::Tree;
 pub use write::{Process, write_layout};
@@ -36,9 +38,6 @@ pub use write::{Process, write_layout};
 pub static SOURCES: include_dir::Dir = include_dir::include_dir!("$CARGO_MANIFEST_DIR/src");
 
 const BUFFER_SIZE: usize = 1 << 20;
-
-/// What a container runs, and how.
-pub type Config = oci_spec::image::Config;
 
 fn sha256(bytes: &[u8]) -> String {
     format!("{:x}", <sha2::Sha256 as sha2::Digest>::digest(bytes))

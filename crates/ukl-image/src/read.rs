@@ -1,5 +1,6 @@
 //! Reading a container image, from an OCI layout or a `docker save` archive.
 
+use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -60,6 +61,24 @@ struct Parts {
     layers: Vec<Blob>,
 }
 
+/// The part of an image's configuration that says how to run it.
+#[derive(Deserialize)]
+struct Configured {
+    config: Option<Config>,
+}
+
+/// The file of this name, in an image, is not what the image says that it is.
+#[derive(Debug)]
+pub struct Corrupt(pub String);
+
+impl fmt::Display for Corrupt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} does not match its SHA-256 digest", self.0)
+    }
+}
+
+impl std::error::Error for Corrupt {}
+
 /// An entry of the `manifest.json` that `docker save` writes.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -79,6 +98,7 @@ impl Image {
             Err(_) => store.oci_parts(tag)?,
         };
 
+        let Configured { config: how_to_run } = store.json(&config)?;
         let config: ImageConfiguration = store.json(&config)?;
         let machine = config.architecture();
         ensure!(is_ours(config.os(), machine), foreign(config.os(), machine));
@@ -93,7 +113,7 @@ impl Image {
                 .with_context(|| format!("cannot use the layer {}", layer.name))?;
             ensure!(*digest == format!("sha256:{found}"), layer.mismatch());
         }
-        Ok(Self { tree, config: config.config().clone().unwrap_or_default() })
+        Ok(Self { tree, config: how_to_run.unwrap_or_default() })
     }
 }
 
@@ -179,8 +199,8 @@ impl Blob {
         Self { name: format!("blobs/{algorithm}/{digest}"), digest: Some(digest.to_owned()) }
     }
 
-    fn mismatch(&self) -> String {
-        format!("{} does not match its SHA-256 digest", self.name)
+    fn mismatch(&self) -> Corrupt {
+        Corrupt(self.name.clone())
     }
 }
 
@@ -201,10 +221,19 @@ fn choose_in_index(index: &ImageIndex, tag: Option<&str>) -> Result<Descriptor> 
     {
         bail!(foreign(other.os(), other.architecture()));
     }
-    choose(entries, tag, |entry| {
-        let name = entry.annotations().as_ref().and_then(|notes| notes.get(ANNOTATION_REF_NAME));
-        name.into_iter().cloned().collect()
-    })
+    // Of the variants of one image, the oldest runs on any CPU.
+    let variant =
+        |entry: &Descriptor| entry.platform().as_ref().map(|platform| platform.variant().clone());
+    entries.sort_by_key(|entry| (tags_of(entry), variant(entry)));
+    entries.dedup_by(|later, oldest| {
+        tags_of(later) == tags_of(oldest) && variant(later) != variant(oldest)
+    });
+    choose(entries, tag, tags_of)
+}
+
+fn tags_of(entry: &Descriptor) -> Vec<String> {
+    let name = entry.annotations().as_ref().and_then(|notes| notes.get(ANNOTATION_REF_NAME));
+    name.into_iter().cloned().collect()
 }
 
 /// The only one of `images`, or the only one with `tag`.

@@ -5,12 +5,14 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 
-use crate::{BUFFER_SIZE, Data};
+use crate::Data;
 
 /// What each entry costs besides its content, as its header does in an archive.
 const ENTRY_COST: u64 = 512;
+
+const CHUNK_SIZE: usize = 64 << 10;
 
 /// A file with no name, which takes the content of archives up to a limit.
 #[derive(Debug)]
@@ -49,15 +51,14 @@ impl Spool {
         Ok(())
     }
 
-    /// Takes the `size` bytes that `content` must have.
-    pub(crate) fn store(&mut self, content: &mut impl Read, size: u64) -> Result<Data> {
-        let mut writer = BufWriter::with_capacity(BUFFER_SIZE.min(size as usize), &*self.file);
-        let copied = io::copy(content, &mut writer)?;
+    /// Takes all of `content`.
+    pub fn keep(&mut self, content: &mut impl Read) -> Result<Data> {
+        let mut writer = BufWriter::with_capacity(CHUNK_SIZE, &*self.file);
+        let size = io::copy(content, &mut writer)?;
         writer.flush()?;
 
         let data = Data::part_of(Arc::clone(&self.file), self.end, size);
-        self.end += copied;
-        ensure!(copied == size, "a file ends early");
+        self.end += size;
         Ok(data)
     }
 

@@ -5,6 +5,7 @@ use std::fs;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use serde_json::json;
 use tar::EntryType::{self, Directory, Link, Regular, Symlink};
 use ukl_image::{Content, Image, Process, Spool, Tree, write_layout};
 
@@ -65,6 +66,46 @@ fn whiteouts_hide_only_lower_layers() {
 }
 
 #[test]
+fn an_opaque_folder_takes_the_place_of_a_link() {
+    let tree = stack(&[
+        &[(Regular, "real/kept", "1"), (Symlink, "link", "real")],
+        &[(Directory, "link", ""), (Regular, "link/.wh..wh..opq", ""), (Regular, "link/new", "2")],
+    ]);
+    assert_eq!(format!("{:?}", files(&tree.unwrap())), r#"{"/link/new": "2", "/real/kept": "1"}"#);
+}
+
+#[test]
+fn a_zstd_layer_may_have_many_frames() {
+    let plain = layer(&[(Regular, "a", "1"), (Regular, "b", "2")]);
+    let skippable = [0x50, 0x2a, 0x4d, 0x18, 1, 0, 0, 0, 9].to_vec();
+    let frames = plain.chunks(700).map(|part| zstd::encode_all(part, 0).unwrap());
+    let packed: Vec<_> = frames.flat_map(|frame| [skippable.clone(), frame].concat()).collect();
+    let mut tree = Tree::default();
+    tree.apply(packed.as_slice(), &mut spool(Spool::IMAGE_LIMIT)).unwrap();
+    assert_eq!(format!("{:?}", files(&tree)), r#"{"/a": "1", "/b": "2"}"#);
+}
+
+#[test]
+fn the_oldest_variant_of_the_platform_is_taken() {
+    let folder = tempfile::tempdir().unwrap();
+    let tree = stack(&[&[(Regular, "a", "1")]]).unwrap();
+    write_layout(folder.path(), &tree, &Process::default()).unwrap();
+    let path = folder.path().join("index.json");
+    let mut index: serde_json::Value = fs::read_to_string(&path).unwrap().parse().unwrap();
+    let variants = [("v3", true), ("v1", false), ("v2", true)].map(|(variant, is_absent)| {
+        let mut entry = index["manifests"][0].clone();
+        entry["platform"] = json!({ "os": "linux", "architecture": "amd64", "variant": variant });
+        if is_absent {
+            entry["digest"] = json!(format!("sha256:{}", "0".repeat(64)));
+        }
+        entry
+    });
+    index["manifests"] = json!(variants);
+    fs::write(path, index.to_string()).unwrap();
+    assert_eq!(files(&Image::open(folder.path(), None, folder.path()).unwrap().tree), files(&tree));
+}
+
+#[test]
 fn no_name_or_link_leaves_the_root() {
     let tree = stack(&[&[
         (Regular, "/absolute", "1"),
@@ -111,7 +152,7 @@ fn a_layout_is_read_back_and_each_blob_is_checked() {
     let image = open(Some("latest")).unwrap();
     assert_eq!(files(&image.tree), files(&tree));
     assert_eq!(image.tree.size(), 4, "the two names are one file");
-    assert_eq!(image.config.entrypoint(), &Some(process.entrypoint));
+    assert_eq!(image.config.process.entrypoint(), &Some(process.entrypoint));
     assert!(open(Some("old")).unwrap_err().to_string().contains("it has: latest"));
 
     for blob in fs::read_dir(folder.path().join("blobs/sha256")).unwrap() {

@@ -3,6 +3,7 @@
 mod build;
 mod paths;
 mod run;
+mod signal;
 mod source;
 mod text;
 mod values;
@@ -15,6 +16,7 @@ pub use paths::{Destination, GuestPath, Workdir};
 pub use run::{Limit, Restart, Run};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+pub use signal::Signal;
 pub use source::{Origin, Source};
 pub use values::{Feature, KernelOption, KernelProfile, Mode, Package, Publish, Size, User};
 
@@ -134,6 +136,8 @@ pub struct Kernel {
     pub sources: Vec<PathBuf>,
     /// Leave out what the application cannot use.
     pub specialize: bool,
+    /// What `learn` has seen the application use, for a specialised kernel.
+    pub learned: Option<PathBuf>,
     /// What a specialised kernel must have all the same.
     pub keep: BTreeSet<Feature>,
 }

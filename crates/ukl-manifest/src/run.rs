@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use toml::Value;
 
 use crate::paths::{GuestPath, Workdir};
+use crate::signal::Signal;
 use crate::text::choice;
 use crate::values::{Publish, Size, User};
 
@@ -42,6 +43,9 @@ pub struct Run {
     pub sysctls: BTreeMap<String, String>,
     /// The application's resource limits. -1 means none.
     pub limits: BTreeMap<Limit, i64>,
+    /// The signal that asks it to stop, if not SIGTERM.
+    #[serde(rename = "stop-signal")]
+    pub stop_signal: Option<Signal>,
     /// When to boot again.
     pub restart: Restart,
 }

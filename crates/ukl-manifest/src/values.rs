@@ -64,6 +64,8 @@ choice! {
         Volumes = "volumes",
         /// The network.
         Network = "network",
+        /// Folders that the host shares.
+        Shares = "shares",
         /// Ordinary processes in the guest, which may make any call.
         Neighbours = "neighbours",
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, Exit};
+use crate::{Bytes, Entry, Exit, Window};
 
 /// The bytes of the application's stack in each sample.
 pub const SAMPLE_STACK: u32 = 8192;
@@ -16,6 +16,21 @@ pub enum Request {
     Find(Bytes),
     /// Run an ordinary process. Data frames are its streams, and closing the connection kills it.
     Exec(Vec<Bytes>),
+    /// The same, on a terminal of this size.
+    ExecOnTerminal(Vec<Bytes>, Window),
+    /// That terminal has this size now.
+    Resize(Window),
+    /// Make the tree whose entries follow, up to `CloseInput`.
+    CopyIn {
+        /// Its path, unless that is a folder.
+        target: Bytes,
+        /// Its name in that folder.
+        name: Bytes,
+    },
+    /// One of those entries.
+    Entry(Entry),
+    /// Send the entries of the tree at this path, and then `Ready`.
+    CopyOut(Bytes),
     /// The last output was taken, so the agent may send more.
     WantOutput,
     /// The process's input has ended.
@@ -37,8 +52,10 @@ pub enum Reply {
     WantInput,
     /// The process has ended, and its output has been sent.
     Exited(Exit),
-    /// The port accepts connections, the program is there, or sampling has begun.
+    /// The port accepts connections, the program is there, a copy is whole, or sampling has begun.
     Ready,
+    /// An entry of the tree that was asked for.
+    Entry(Entry),
     /// The guest has no such program.
     Missing,
     /// The request cannot be met.

@@ -1,6 +1,7 @@
 //! The boot description: a file in the initramfs that tells init all that it needs to know.
 
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +52,8 @@ pub struct Boot {
     pub user: Option<(u32, u32)>,
     /// The command is a script that starts the application, so it keeps the right to do so.
     pub launcher: bool,
+    /// The place in the command of a program that is left out if the next word names one too.
+    pub default_program: Option<usize>,
     /// Block devices that hold ext4, and where to mount each.
     pub disks: Vec<(Bytes, Bytes)>,
     /// The guests on its private network.
@@ -71,6 +74,47 @@ pub struct Boot {
     pub main_process: bool,
     /// What the initramfs could not say of its files.
     pub touch_ups: Vec<TouchUp>,
+    /// The host's folders, by the index in their tags.
+    pub shares: Vec<Share>,
+    /// With this, the application's streams are one terminal, which it controls.
+    pub window: Option<Window>,
+    /// What a power button sends the application, if not SIGTERM.
+    pub stop_signal: Option<i32>,
+    /// How to tell whether the application works.
+    pub health: Option<HealthCheck>,
+}
+
+/// A folder of the host's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Share {
+    /// Where to mount it.
+    pub target: Bytes,
+    /// Whether the monitor refuses writes to it.
+    pub read_only: bool,
+}
+
+/// A terminal's size, in characters.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Window {
+    /// Its height.
+    pub rows: u16,
+    /// Its width.
+    pub columns: u16,
+}
+
+/// A command that succeeds while the application works.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HealthCheck {
+    /// The program, then its arguments.
+    pub command: Vec<Bytes>,
+    /// The pause between two checks.
+    pub interval: Duration,
+    /// How long one may take.
+    pub timeout: Duration,
+    /// How long the application may take to start.
+    pub start_period: Duration,
+    /// The failures in a row that make it unhealthy.
+    pub retries: u32,
 }
 
 /// Where a read-only squashfs image is.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, Peers, Stream};
+use crate::{Bytes, Peers, Stream, Window};
 
 /// A message from the host side.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,8 @@ pub enum ToGuest {
     CloseOutput(Stream),
     /// Send this signal to the application.
     Signal(i32),
+    /// The terminal has this size now.
+    Resize(Window),
     /// Kill every process, and sync the volumes. This may come in place of [`ToGuest::Start`].
     Kill,
     /// Stop every other process, for a snapshot. The host side's next frame is [`ToGuest::Thaw`].
@@ -55,6 +57,10 @@ pub enum ToHost {
     Frozen,
     /// They are running again.
     Thawed,
+    /// The health check has begun to succeed.
+    Healthy,
+    /// It keeps failing, for this reason.
+    Unhealthy(String),
     /// The user should know this.
     Note(String),
     /// The volumes are synced, and nothing will write to them again.

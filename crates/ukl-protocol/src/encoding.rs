@@ -205,8 +205,19 @@ mod tests {
         for (boot, json) in first_release_boots() {
             let mut written: Value = serde_json::from_slice(&boot.to_json().unwrap()).unwrap();
             let of_revision_1 = ["transport", "interfaces", "names", "peers", "quiet", "keep_time"];
-            let of_revision_2 =
-                ["application", "groups", "setup", "root", "main_process", "touch_ups"];
+            let of_revision_2 = [
+                "application",
+                "groups",
+                "setup",
+                "root",
+                "main_process",
+                "touch_ups",
+                "shares",
+                "window",
+                "stop_signal",
+                "health",
+                "default_program",
+            ];
             for key in of_revision_1.into_iter().chain(of_revision_2) {
                 written.as_object_mut().unwrap().remove(key).expect(key);
             }

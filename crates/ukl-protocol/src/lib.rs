@@ -13,16 +13,18 @@
 mod agent;
 mod boot;
 mod control;
+mod copy;
 mod encoding;
 mod frame;
 mod tunnel;
 
 pub use agent::{Reply, Request, SAMPLE_STACK};
 pub use boot::{
-    Addressing, BOOT_PATH, Boot, Interface, Lease, Names, OVERLAY_FILES, Peers, RootImage, TouchUp,
-    Transport,
+    Addressing, BOOT_PATH, Boot, HealthCheck, Interface, Lease, Names, OVERLAY_FILES, Peers,
+    RootImage, Share, TouchUp, Transport, Window,
 };
 pub use control::{Crash, Exit, ToGuest, ToHost};
+pub use copy::{Entry, Kind};
 pub use encoding::user_network;
 pub use frame::{Frame, Stream};
 pub use tunnel::Tunnels;
@@ -30,6 +32,9 @@ pub use tunnel::Tunnels;
 /// The revision of the protocol that init speaks. A bundle records it, and those of the first
 /// release have 0.
 pub const REVISION: u32 = 2;
+
+/// `TERM` for a process on a terminal, unless the user has set it. It is Docker's too.
+pub const TERMINAL_TYPE: &str = "xterm";
 
 /// Text that need not be UTF-8.
 pub type Bytes = Vec<u8>;

@@ -111,8 +111,15 @@ pub enum Device<'a> {
         /// has offloads, and each frame begins with virtio-net's header.
         tap_library: Option<&'a Path>,
     },
-    /// A folder of the host's, which the guest can mount as 9p's `folder`, and write to.
-    Folder(&'a Path),
+    /// A folder of the host's, which the guest can mount with 9p.
+    Folder {
+        /// Its path.
+        path: &'a Path,
+        /// Its tag is `folder` and this number.
+        number: usize,
+        /// Whether the monitor refuses every write.
+        read_only: bool,
+    },
     /// A disk that cannot be written, which any number of machines can share.
     ReadOnlyDisk {
         /// Its raw image.

@@ -21,7 +21,8 @@ bool __ukl_is_root_application(const struct file *file);
 
 /* main_process.c */
 bool __ukl_is_main_process(void);
-void __ukl_log_main_program(const struct file *file);
+bool __ukl_is_of_launcher(void);
+void __ukl_note_exec(const struct file *file);
 
 /* task.c */
 DECLARE_PER_CPU(unsigned long, __ukl_return_ip);

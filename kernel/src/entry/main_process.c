@@ -6,6 +6,7 @@
 #define pr_fmt(fmt) "ukl: " fmt
 
 #include <linux/capability.h>
+#include <linux/cred.h>
 #include <linux/fs.h>
 #include <linux/pid.h>
 #include <linux/proc_fs.h>
@@ -15,6 +16,15 @@
 
 /* It is set once. Its reference is never dropped, so no later process can match it. */
 static struct pid *main_pid;
+
+/*
+ * Whether the main process is in ring 0, but has not become the application.
+ * Only its own exec writes this.
+ */
+static bool is_launcher;
+
+/* Whether the log has yet to say that the launcher has started the application. */
+static int awaits_launch;
 
 /*
  * Whether the current task is a thread of the main process.
@@ -27,15 +37,52 @@ bool __ukl_is_main_process(void)
 }
 
 /*
- * If this is the main process, logs that it now runs @file, and in which ring.
- * The host side reads that line.
+ * Whether a launcher lends its right to the current task, which is another
+ * process of the user that the launcher is now. A launcher may fork, and go
+ * through scripts in ring 3, on its way to the application.
  *
- * Context: Process context, in exec, once the ring is decided.
+ * Context: Process context. Does not sleep.
  */
-void __ukl_log_main_program(const struct file *file)
+bool __ukl_is_of_launcher(void)
 {
-	if (__ukl_is_main_process())
-		pr_info("the main process runs in ring %d: %pD\n", __ukl_task(current) ? 0 : 3, file);
+	struct task_struct *launcher;
+	const struct cred *its;
+
+	guard(rcu)();
+	launcher = pid_task(READ_ONCE(main_pid), PIDTYPE_TGID);
+	if (!launcher || !READ_ONCE(is_launcher) || same_thread_group(launcher, current))
+		return false;
+	if (READ_ONCE(launcher->flags) & PF_EXITING)
+		return false;
+	if (task_no_new_privs(current) && !task_no_new_privs(launcher))
+		return false;
+
+	its = __task_cred(launcher);
+	return uid_eq(its->euid, its->uid) && uid_eq(current_uid(), its->uid) &&
+	       uid_eq(current_euid(), its->uid);
+}
+
+/*
+ * Notes that the current task now runs @file. The host side reads in the log
+ * each program of the main process, and the first start of the application by a
+ * launcher's user.
+ *
+ * Context: Process context, in exec, once the ring is decided, and while the task
+ * still has the old program's credentials.
+ */
+void __ukl_note_exec(const struct file *file)
+{
+	bool is_application = __ukl_is_embedded(file) || __ukl_is_root_application(file);
+	bool in_ring0 = __ukl_task(current);
+
+	if (__ukl_is_main_process()) {
+		pr_info("now running in ring %d: %pD\n", in_ring0 ? 0 : 3, file);
+		WRITE_ONCE(is_launcher, in_ring0 && !is_application);
+		WRITE_ONCE(awaits_launch, is_launcher);
+	} else if (is_application && in_ring0 && __ukl_is_of_launcher() &&
+		   xchg(&awaits_launch, 0)) {
+		pr_info("now running in ring 0: %pD\n", file);
+	}
 }
 
 /*

@@ -61,7 +61,8 @@ static bool is_for_ring0(const struct file *file)
 
 /*
  * Whether this exec enters ring 0: the new program is meant for it, and both
- * the task and its tracer, if it has one, have the right.
+ * the task and its tracer, if it has one, have the right. A launcher lends its
+ * own to the other processes of its user.
  *
  * Context: Process context, from begin_new_exec(), while the task still has the
  * old program's credentials. The caller holds cred_guard_mutex, which keeps new
@@ -73,7 +74,7 @@ static bool enters_ring0(const struct linux_binprm *bprm)
 		return false;
 
 	guard(rcu)();
-	if (has_right(current) &&
+	if ((has_right(current) || __ukl_is_of_launcher()) &&
 	    (!current->ptrace || has_right(rcu_dereference(current->parent))))
 		return true;
 
@@ -142,7 +143,7 @@ void __ukl_exec(struct linux_binprm *bprm)
 		set_mask_bits(&current_thread_info()->syscall_work, OUR_WORK, 0);
 		current->thread.gsbase = 0;
 	}
-	__ukl_log_main_program(bprm->file);
+	__ukl_note_exec(bprm->file);
 }
 
 /*

@@ -81,6 +81,8 @@ enum Workload {
     Resume,
     /// The time to start beside 200 idle guests
     Crowd,
+    /// The time to run a container image of 30 MiB, and one of 3 GiB
+    Image,
 }
 
 /// A workload, with every server as one kind.
@@ -92,6 +94,7 @@ enum Kind {
     Boot,
     Resume,
     Crowd,
+    Image,
 }
 
 impl Workload {
@@ -111,6 +114,7 @@ impl Workload {
             Self::Boot => Kind::Boot,
             Self::Resume => Kind::Resume,
             Self::Crowd => Kind::Crowd,
+            Self::Image => Kind::Image,
         }
     }
 }
@@ -170,6 +174,7 @@ impl Bench {
                 Kind::Boot => drop(run.boot_bundles()?),
                 Kind::Resume => drop(run.shortcut_bundle(starts::REDIS)?),
                 Kind::Crowd => drop(run.shortcut_bundle(starts::IDLE)?),
+                Kind::Image => drop(run.sized_images()?),
             }
         }
         Ok(())
@@ -186,6 +191,7 @@ impl Bench {
             Kind::Boot => run.boot(report),
             Kind::Resume => run.resume(report),
             Kind::Crowd => run.crowd(report),
+            Kind::Image => run.image(report),
         }
     }
 
@@ -193,8 +199,8 @@ impl Bench {
         for workload in &self.workloads {
             match (workload, accel) {
                 (Workload::Boot, Accel::Tcg) => bail!("`boot` needs --accel icount or kvm"),
-                (Workload::Resume | Workload::Crowd, Accel::Icount) => {
-                    bail!("`resume` and `crowd` need --accel tcg or kvm")
+                (Workload::Resume | Workload::Crowd | Workload::Image, Accel::Icount) => {
+                    bail!("`resume`, `crowd` and `image` need --accel tcg or kvm")
                 }
                 _ => {}
             }

@@ -1,7 +1,7 @@
-//! How soon `run --detach` has a guest at work: from a snapshot, and beside many others.
+//! How soon `run` has a guest at work: from a snapshot, beside many others, and from a large image.
 
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -18,6 +18,7 @@ use ukl_vm::Accel;
 use super::report::{Measure, Report};
 use super::run::Run;
 use crate::app;
+use crate::image::Recipe;
 
 pub const REDIS: &str = "examples/redis";
 pub const IDLE: &str = "benches/idle.c";
@@ -25,6 +26,10 @@ pub const TOOLS: &[Tool] = &[tool("redis-cli", "redis-tools")];
 
 const KEYS: usize = 1_000_000;
 const CROWD: usize = 200;
+
+/// Each image's name, and its count of files. These do not compress.
+const IMAGES: [(&str, u64); 2] = [("30 MiB", 300), ("3 GiB", 30 * 1024)];
+const FILE_SIZE: u64 = (1 << 30) / (10 * 1024) + 1;
 
 /// The pause between two questions to a server that is still loading. Each costs it some time.
 const POLL: Duration = Duration::from_millis(100);
@@ -98,6 +103,41 @@ impl Run<'_> {
         let each = (available - available_mib()?) / CROWD as f64;
         report.add("An idle guest", Measure::HostMemory, "crowded", each);
         time_starts("crowded", report)
+    }
+
+    pub(super) fn sized_images(&self) -> Result<Vec<(&'static str, PathBuf, u64)>> {
+        let mut images = Vec::new();
+        for (name, count) in IMAGES {
+            let size = count * FILE_SIZE;
+            let script = format!(
+                "cp --parents /bin/sh /bin/cat /bin/wc $(ldd /bin/sh | grep -o '/lib[^ ]*') .
+                mkdir files; head -c {size} /dev/urandom | split -b {FILE_SIZE} -a 4 - files/"
+            );
+            images.push((name, Recipe::of_script(script).build(name, &self.builder)?, size));
+        }
+        Ok(images)
+    }
+
+    /// The time of a whole run, after a first one that reads every file in 128 MiB of memory.
+    pub(super) fn image(&self, report: &mut Report) -> Result<()> {
+        let guests = Guests::new(self.accel)?;
+        let words = format!("run --timeout 3600 --memory 128M --accel {}", guests.accel);
+        let run = |image: &Path, script: &str| {
+            output(guests.command(&words)?.arg(image).args(["--entrypoint=sh", "--", "-c", script]))
+        };
+
+        let images = self.sized_images()?;
+        for (name, image, size) in &images {
+            self.ui.note(&format!("Reading all of {name}"));
+            let read = run(image, "cat /files/* | wc -c")?;
+            ensure!(read.trim() == size.to_string(), "the guest has read {read} bytes of {size}");
+        }
+        for (name, image, _) in self.interleaved(&images) {
+            let began = Instant::now();
+            run(image, "true")?;
+            report.add("A run of an image", Measure::Seconds, name, began.elapsed().as_secs_f64());
+        }
+        Ok(())
     }
 }
 

@@ -1,5 +1,6 @@
 //! `conformance`: Linux is the oracle, and ring 0 must give the same answers.
 
+mod apps;
 mod cases;
 mod harness;
 mod net_selftests;
@@ -75,6 +76,8 @@ enum Suite {
     StressNg,
     /// Redis's own suite
     Redis,
+    /// The most pulled applications, as container images
+    Apps,
 }
 
 impl Conformance {
@@ -93,6 +96,7 @@ impl Conformance {
         [
             &tools::for_building(),
             tools::RUN,
+            apps::TOOLS,
             net_selftests::TOOLS,
             stress_ng::TOOLS,
             &[tool("tclsh", "tcl"), tool("redis-cli", "redis-tools")],
@@ -133,6 +137,7 @@ impl Conformance {
                 Suite::NetSelftests => harness.net_selftests(&mut tally),
                 Suite::StressNg => harness.stress_ng(&mut tally),
                 Suite::Redis => harness.redis(&mut tally),
+                Suite::Apps => harness.apps(global, &mut tally),
             }?;
             let has_compared = tally.compared() > compared_before;
             ensure!(has_compared || may_be_empty, "the suite {suite:?} has compared no test");

@@ -4,14 +4,17 @@ mod analyze;
 mod build;
 mod clean;
 mod compare;
+mod cp;
 mod debug;
 mod doctor;
 mod export;
 mod harness;
 mod inspect;
+mod learn;
 mod new;
 mod operate;
 mod profile;
+mod ps;
 mod run;
 mod stats;
 mod toolchain;
@@ -39,12 +42,18 @@ pub enum Command {
     Compare(Box<compare::Compare>),
     /// List the system calls that it can make
     Analyze(Box<analyze::Analyze>),
+    /// Run it, and record what it asks of the kernel, for --learned
+    Learn(Box<learn::Learn>),
     /// List the versions, patches, configuration and hashes of its image
     Inspect(Box<inspect::Inspect>),
     /// Write an image for other machines, or for container runtimes
     Export(Box<export::Export>),
     /// Print the settings with which make, autotools or CMake build for ukl
     Toolchain(toolchain::Toolchain),
+    /// List detached guests
+    Ps(ps::Ps),
+    /// Copy a file or folder to or from a detached guest
+    Cp(cp::Cp),
     #[command(flatten)]
     #[allow(missing_docs)]
     Operate(operate::Operate),
@@ -65,12 +74,15 @@ impl Command {
         match self {
             Self::Run(command) => return command.run(global, ui),
             Self::Profile(command) => return command.run(global, ui),
-            Self::Operate(command) => return command.run(ui),
+            Self::Operate(command) => return command.run(),
             Self::New(command) => command.run(ui),
             Self::Build(command) => command.run(global, ui),
             Self::Debug(command) => command.run(global, ui),
             Self::Compare(command) => command.run(global, ui),
             Self::Analyze(command) => command.run(global, ui),
+            Self::Learn(command) => command.run(global, ui),
+            Self::Ps(command) => command.run(ui),
+            Self::Cp(command) => command.run(),
             Self::Inspect(command) => command.run(global, ui),
             Self::Export(command) => command.run(global, ui),
             Self::Toolchain(command) => command.run(global, ui),

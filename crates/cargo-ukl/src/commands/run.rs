@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use anyhow::Result;
 use clap::{ArgGroup, Args};
 use ukl_guest::detached::{self, Claim};
-use ukl_guest::{Access, Flags, Membership, Name, Streams, Supervisor};
+use ukl_guest::{Access, Event, Flags, Membership, Name, RawMode, Streams, Supervisor};
 use ukl_host::Cache;
 use ukl_manifest::Restart;
 
@@ -19,6 +19,10 @@ pub struct Run {
     /// Return once the application has started, and leave it running
     #[arg(long, short, requires = "name", conflicts_with = "kernel_log")]
     detach: bool,
+
+    /// Give the application a terminal, as large as yours
+    #[arg(long, short, conflicts_with = "detach")]
+    tty: bool,
 
     /// What other commands call the detached guest, and what the guests on its network call it
     #[arg(long, requires = "named")]
@@ -51,13 +55,16 @@ impl Run {
         }
         let claim = self.name.clone().filter(|_| self.detach).map(Claim::take).transpose()?;
         let cache = Cache::open(ui)?;
-        let mut target = Target::find_to_run(&self.guest.app, global, ui, &cache)?;
+        let mut target = match &claim {
+            Some(claim) if detached::is_starting_again() => Target::of_bundle(claim.kept_bundle()?),
+            _ => Target::find_to_run(&self.guest.app, global, ui, &cache)?,
+        };
         let mut guest = target.reserve(self.flags(ui)?, global, ui, &cache)?;
         let bundle = target.build(global, ui, &cache)?;
 
         match claim {
             Some(claim) => {
-                let bundle = claim.keep(&bundle)?;
+                let bundle = claim.keep(&bundle, guest.plan().snapshot.is_none())?;
                 // A detached guest must not keep the cache from being cleaned.
                 drop(cache);
                 let events = report::events(ui, &bundle, guest.plan());
@@ -66,8 +73,19 @@ impl Run {
             None => {
                 let supervisor = Supervisor::passing_signals()?;
                 let streams = || Ok(Streams::inherit());
-                let events = report::events(ui, &bundle, guest.plan());
-                supervisor.keep_running(&mut guest, &bundle, streams, events)
+                let report = report::events(ui, &bundle, guest.plan());
+                let mut raw = None;
+                supervisor.keep_running(&mut guest, &bundle, streams, |event| {
+                    // Our own lines need the terminal as it usually is.
+                    let was_raw = raw.take().is_some();
+                    report(event);
+                    let is_running = match event {
+                        Event::Started(_) => true,
+                        Event::Ended(_) | Event::Failed(_) => false,
+                        _ => was_raw,
+                    };
+                    raw = (self.tty && is_running).then(RawMode::enter);
+                })
             }
         }
     }
@@ -84,6 +102,7 @@ impl Run {
         let names = self.network.clone().zip(self.name.clone());
         Ok(Flags {
             network: names.map(|(network, name)| Membership { network, name }),
+            tty: self.tty,
             restart: self.restart,
             // `exec` and `wait` go through the guest agent.
             access: if self.detach { Access::Agent } else { Access::Streams },

@@ -41,7 +41,8 @@ impl Stats {
 }
 
 fn write_for_people(out: &mut String, statistics: &Statistics) -> fmt::Result {
-    let Statistics { usage, counters, paths_off } = statistics;
+    let Statistics { in_ring0, usage, counters, paths_off } = statistics;
+    writeln!(out, "ring0    {}", in_ring0.as_deref().unwrap_or("nothing"))?;
     let spent = usage.cpu_seconds.iter().filter(|(_, seconds)| *seconds > 0.0);
     let spent: Vec<_> = spent.map(|(state, seconds)| format!("{seconds:.2} s {state}")).collect();
     writeln!(out, "cpu      {}", spent.join(", "))?;
@@ -77,7 +78,10 @@ struct Metrics<'a> {
 }
 
 impl Metrics<'_> {
-    fn write(&mut self, Statistics { usage, counters, paths_off }: &Statistics) -> fmt::Result {
+    fn write(&mut self, statistics: &Statistics) -> fmt::Result {
+        let Statistics { in_ring0, usage, counters, paths_off } = statistics;
+        let name = self.begin("ring0", "1 for the program that runs in ring 0")?;
+        in_ring0.iter().try_for_each(|program| self.add(name, &[("program", program)], 1))?;
         let name = self.begin("cpu_seconds_total", "The time that the CPUs spent in each state")?;
         for (state, seconds) in &usage.cpu_seconds {
             self.add(name, &[("state", state)], seconds)?;

@@ -14,7 +14,7 @@ use ukl_manifest::{Build, Cargo, Kernel, KernelOption, KernelProfile, Mode, Orig
 #[derive(Args, Debug)]
 pub struct AppArgs {
     /// A bundled example, a folder with ukl.toml, a Cargo project, a C or C++ file, an
-    /// executable, deb:PACKAGE[,PACKAGE...], a container image, the output of `build --out`, or a snapshot
+    /// executable, deb:PACKAGE[,PACKAGE...], a container image or docker://NAME:TAG, a Dockerfile, the output of `build --out`, or a snapshot
     #[arg(default_value = ".")]
     app: OsString,
 
@@ -50,9 +50,17 @@ pub struct AppArgs {
     #[arg(long)]
     specialize: bool,
 
+    /// Specialise the kernel, with what `learn` has recorded in place of what analysis cannot see
+    #[arg(long, value_name = "FILE")]
+    learned: Option<PathBuf>,
+
     /// A library that a prebuilt executable loads by itself, or a folder of them
     #[arg(long, value_name = "PATH")]
     library: Vec<PathBuf>,
+
+    /// Ask the registry again for an image that is here already
+    #[arg(long)]
+    pull: bool,
 
     /// Which of several container images to take
     #[arg(long)]
@@ -109,6 +117,7 @@ impl AppArgs {
         let choices = Choices {
             package: self.cargo.package.clone(),
             libraries: self.library.clone(),
+            pull: self.pull,
             tag: self.tag.clone(),
             entrypoint: self.entrypoint.clone(),
         };
@@ -126,7 +135,10 @@ impl AppArgs {
 
     fn apply_to_kernel(&self, kernel: &mut Kernel) -> Result<()> {
         kernel.debug |= self.debug_kernel;
-        kernel.specialize |= self.specialize;
+        if let Some(file) = &self.learned {
+            kernel.learned = Some(absolute(file)?);
+        }
+        kernel.specialize |= self.specialize || kernel.learned.is_some();
         kernel.options.extend(&self.option);
         kernel.profiles.extend(&self.kernel_profile);
         for source in &self.kernel_source {
@@ -163,6 +175,7 @@ impl AppArgs {
         }
         let has_build_flags = self.debug_kernel
             || self.specialize
+            || self.learned.is_some()
             || !self.option.is_empty()
             || !self.kernel_profile.is_empty()
             || !self.kernel_source.is_empty()

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use ukl_guest::{Flags, Mapping};
+use ukl_guest::{Flags, Mapping, SharedFolder};
 use ukl_manifest::{Publish, Size};
 use ukl_vm::{Accel, kvm_problem};
 
-use super::values::{mapping, seconds};
+use super::values::{copy, mapping, seconds, share};
 use super::{AppArgs, ProcessArgs};
 use crate::Ui;
 
@@ -24,7 +24,7 @@ pub struct GuestArgs {
     #[arg(long, value_name = "N")]
     cpus: Option<NonZeroU8>,
 
-    /// The guest's memory [default: 256M]
+    /// The guest's memory [default: 256M, or more for a large program; 1G for an image or packages]
     #[arg(long, value_name = "SIZE")]
     memory: Option<Size>,
 
@@ -39,6 +39,14 @@ pub struct GuestArgs {
     /// Mount a volume, whose files outlive the guest
     #[arg(long, value_name = "IMAGE:GUEST_DIR", value_parser = mapping())]
     volume: Vec<Mapping>,
+
+    /// Mount a folder of the host's. Each side sees the other's changes at once
+    #[arg(long, value_name = "HOST_DIR:GUEST_DIR[:ro]", value_parser = share())]
+    share: Vec<SharedFolder>,
+
+    /// Put a file in the guest's memory, and in no bundle, record or log
+    #[arg(long, value_name = "HOST_FILE:GUEST_PATH", value_parser = copy())]
+    secret: Vec<Mapping>,
 
     /// Stop the guest, and fail, after this long
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
@@ -66,6 +74,8 @@ impl GuestArgs {
             publish: self.publish.clone(),
             tap: self.tap.clone(),
             volumes: self.volume.clone(),
+            shares: self.share.clone(),
+            secrets: self.secret.clone(),
             timeout: self.timeout,
             kernel_log: self.kernel_log.clone(),
             ..self.process.clone().into_flags()

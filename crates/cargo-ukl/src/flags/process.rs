@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use ukl_guest::{Addressing, Flags, Mapping, Text};
-use ukl_manifest::User;
+use ukl_manifest::{Signal, User};
 
 use super::values::{addressing, copy, variable};
 
@@ -31,6 +31,10 @@ pub struct ProcessArgs {
     /// Run the application as this user, by name or by number
     #[arg(long, value_name = "USER[:GROUP]")]
     user: Option<String>,
+
+    /// The signal that asks the application to stop [default: the image's, or else TERM]
+    #[arg(long, value_name = "SIGNAL")]
+    stop_signal: Option<Signal>,
 
     /// Prepare a new volume with a shell command, as the application's user
     #[arg(long, value_name = "COMMAND")]
@@ -62,6 +66,7 @@ impl ProcessArgs {
             files: self.file,
             programs: self.program,
             user: self.user.map(User::Named),
+            stop_signal: self.stop_signal,
             setup: self.setup.into_iter().map(Text::from).collect(),
             beside: self.beside.into_iter().map(Text::from).collect(),
             under: self.under.map(Text::from),

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use ukl_guest::{Addressing, Lease, Mapping, Text};
+use ukl_guest::{Addressing, Lease, Mapping, SharedFolder, Text};
 use ukl_manifest::Destination;
 
 /// `KEY=VALUE`, in any bytes.
@@ -37,6 +37,20 @@ pub fn copy() -> impl TypedValueParser<Value = Mapping> {
         let (source, target) = two_paths(&text)?;
         let target = Destination::try_from(target)?.for_source(&source)?;
         Ok::<_, String>(Mapping { source, target })
+    })
+}
+
+/// The same for a shared folder, with `:ro` or `:rw` at the end if the user likes.
+pub fn share() -> impl TypedValueParser<Value = SharedFolder> {
+    OsStringValueParser::new().try_map(|text| {
+        let bytes = text.as_bytes();
+        let read_only = bytes.ends_with(b":ro");
+        let paths = bytes.strip_suffix(b":ro").or(bytes.strip_suffix(b":rw")).unwrap_or(bytes);
+        let (source, target) = two_paths(OsStr::from_bytes(paths))?;
+        Ok::<_, String>(SharedFolder {
+            mapping: Mapping { source, target: target.try_into()? },
+            read_only,
+        })
     })
 }
 

@@ -1,5 +1,6 @@
-//! Redis with data that matters.
+//! Redis and PostgreSQL with data that matters.
 
+use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::process::Command;
@@ -78,6 +79,54 @@ fn twenty_power_cuts_lose_no_acknowledged_write() {
         guests.cut_power();
         acknowledged = writer.join().unwrap().unwrap();
     }
+}
+
+#[test]
+fn twenty_power_cuts_lose_no_row_that_postgresql_has_committed() {
+    let guests = with_volume("1G");
+    let psql = format!("psql -h 127.0.0.1 -p {} -U postgres -qAt", guests.port);
+    let query = |sql: &str| guests.shell(&format!("{psql} -c '{sql}'")).succeeds();
+    guests.folder.write("prepare", "initdb /data; echo host all all all trust >>/data/pg_hba.conf");
+    let start = || {
+        let flags = "--volume disk:/data --file prepare:/prepare --stop-signal INT";
+        let words = format!("run --timeout 900 -d --name g --publish {}:5432 {flags}", guests.port);
+        let server = ["deb:postgresql", "--setup", ". /prepare", "--", "-D", "/data", "-h", "*"];
+        guests.ukl(&words).args(server).succeeds();
+        guests.ukl(&format!("wait g --timeout 600 -- {psql} -c select")).succeeds();
+    };
+    start();
+    query("create table rows (id serial primary key, filler text)");
+
+    let insert = "insert into rows (filler) values (repeat(random()::text, 50)) returning id;";
+    let writers = format!(
+        "for writer in 1 2 3 4; do yes '{insert}' | {psql} >>committed 2>/dev/null & done; wait"
+    );
+    let committed = || std::fs::read_to_string(guests.folder.join("committed")).unwrap_or_default();
+    for round in 0..20 {
+        let enough = committed().lines().count() + 100 + round * 37;
+        let mut load = Running::start(&mut guests.shell(&writers));
+        eventually(|| committed().lines().count() > enough);
+        if round % 3 == 0 {
+            query("checkpoint");
+        }
+        assert!(guests.counter("tcp_send") > 0);
+        guests.cut_power();
+        load.finish();
+
+        start();
+        let stored = query("select id from rows");
+        let stored: HashSet<_> = stored.lines().collect();
+        assert_eq!(committed().lines().find(|id| !stored.contains(id)), None, "in round {round}");
+    }
+
+    // An idle client does not hold a fast shutdown up.
+    let mut idle = Running::start(
+        &mut guests.shell(&format!("exec {psql} -c 'select 1' -c 'select pg_sleep(900)'")),
+    );
+    idle.expect_line("1");
+    guests.ukl("stop g").succeeds();
+    assert_has(&guests.ukl("logs g --tail 3").succeeds(), &["database system is shut down"]);
+    assert_intact(&guests);
 }
 
 #[test]

@@ -70,6 +70,21 @@ fn a_specialised_kernel_is_small_and_says_what_it_keeps() {
 }
 
 #[test]
+fn a_learned_kernel_lacks_what_the_run_did_not_use() {
+    let guests = Guests::new();
+    let server = "-- --bind 0.0.0.0";
+    let words = format!("learn redis --timeout 600 --publish {}:6379 --load", guests.port);
+    let load = format!("redis-cli -e -p {} incr n", guests.port);
+    guests.ukl(&words).arg(load).args(server.split(' ')).succeeds();
+
+    let config = guests.ukl("inspect redis --learned learned.json").succeeds();
+    assert!(config.contains("CONFIG_INET=y") && !config.contains("CONFIG_IPV6=y"), "{config}");
+    guests.start(6379, &format!("redis --learned learned.json {server}"));
+    assert_eq!(guests.redis("incr n"), "1");
+    assert!(guests.counter("tcp_send") > 0);
+}
+
+#[test]
 fn the_guide_to_updates_works() {
     assert_has(&Guests::new().follow("updates.md"), &["linux: 6.12", "Hello from ring 0"]);
 }

@@ -215,6 +215,16 @@ fn a_file_goes_into_a_folder_and_never_unseen_under_a_volume() {
 }
 
 #[test]
+fn a_backup_is_restored_with_its_owner_and_a_full_volume_says_so() {
+    let folder = Folder::new();
+    let script = "mkdir -m 700 back; : >back/file; cargo ukl volume create disk --size 4M
+        cargo ukl volume copy-in --owner 7:8 disk back /; debugfs -R 'ls -p /' disk";
+    assert_has(&shell(folder.path(), script).succeeds(), &["/2/040700/7/8/.//", "/7/8/file/"]);
+    folder.write("large", vec![1; 5 << 20]);
+    shell(folder.path(), "cargo ukl volume copy-in disk large /").refuses(&["volume grow"]);
+}
+
+#[test]
 fn a_file_that_is_too_big_is_refused_unread() {
     let guests = Guests::new();
     // Reading either would take far longer than any test may.

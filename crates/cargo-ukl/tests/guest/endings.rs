@@ -202,6 +202,7 @@ fn a_set_up_runs_once_as_the_user_and_one_that_was_cut_short_is_not_trusted() {
         command
     };
     with_setup("exit 3").refuses(&["set-up step `exit 3` failed with status 3"]);
+    with_setup("false\ntrue").refuses(&["failed with status 1"]);
     let steps = "[ -z \"$(ls -A /data)\" ] && echo one >>/data/made";
     for _ in 0..2 {
         assert_has(&with_setup(steps).succeeds(), &[" 8 4 "]);

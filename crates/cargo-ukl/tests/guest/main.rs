@@ -3,6 +3,7 @@
 mod building;
 mod copies;
 mod endings;
+mod entrypoints;
 mod errors;
 mod guard;
 mod images;
@@ -12,8 +13,10 @@ mod packages;
 mod planning;
 mod prebuilt;
 mod projects;
+mod registry;
 mod released;
 mod running;
+mod second_day;
 mod servers;
 mod snapshots;
 mod stats;

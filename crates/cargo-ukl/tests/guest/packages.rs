@@ -10,7 +10,7 @@ use crate::support::*;
 #[track_caller]
 fn assert_serves_in_ring0(guests: &Guests, name: &str, program: &str) {
     let log = guests.ukl(&format!("logs {name} --kernel")).succeeds();
-    assert_has(&log, &[&format!("the main process runs in ring 0: {program}\n")]);
+    assert_has(&log, &[&format!("now running in ring 0: {program}\n")]);
     let counters = guests.ukl(&format!("exec {name} cat /proc/ukl")).succeeds();
     assert!(counter(&counters, "bypass") > 0 && counter(&counters, "tcp_send") > 0, "{counters}");
 }
@@ -74,6 +74,11 @@ fn nginx_stays_up_as_a_daemon_and_serves_tls_and_reloads() {
 
     guests.ukl("stop g").succeeds();
     assert_has(&guests.ukl("ps").succeeds(), &["exited 0"]);
+}
+
+#[test]
+fn a_daemon_that_the_application_did_not_start_is_not_waited_for() {
+    run("deb:nginx", "--setup nginx -- -t").succeeds();
 }
 
 #[test]
@@ -162,4 +167,9 @@ fn what_is_wrong_with_a_package_is_named() {
     run("deb:no-such-package", "").refuses(&["no-such-package"]);
     run("deb:nginx", "--entrypoint none").refuses(&["no program `none`"]);
     run("deb:nginx", "--user none").refuses(&["/etc/passwd has no `none`"]);
+
+    let guests = Guests::new();
+    guests.ukl("volume create disk --size 16M").succeeds();
+    let mut hidden = guests.ukl("run deb:nginx --file /bin/sh:/lib/x/ --volume disk:/usr/lib/x");
+    hidden.refuses(&["hides /usr/lib/x/sh"]);
 }

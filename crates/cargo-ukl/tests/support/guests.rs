@@ -58,6 +58,12 @@ impl Guests {
         counter(&self.ukl("exec g cat /proc/ukl").succeeds(), name)
     }
 
+    /// What `ps --json` says of the first guest.
+    pub fn status(&self) -> serde_json::Value {
+        let all: serde_json::Value = self.ukl("ps --json").succeeds().parse().unwrap();
+        all["guests"][0].clone()
+    }
+
     /// Kills the supervisor of `g`, and so its machine, as a power cut would.
     pub fn cut_power(&self) {
         let record = fs::read(self.folder.join("state/guests/g/state.json")).unwrap();

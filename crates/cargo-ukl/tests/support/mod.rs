@@ -4,6 +4,7 @@
 #![allow(dead_code)]
 
 pub mod guests;
+pub mod image;
 pub mod released;
 
 use std::ffi::OsStr;

@@ -12,10 +12,15 @@ use ukl_manifest::{Build, FILE_NAME, Manifest};
 
 use super::rooted::{self, Choice};
 use super::{App, Choices, Prebuilt};
+use crate::root::dockerfile;
+use crate::root::registry::Reference;
 use crate::{Root, assets, checkout};
 
 /// How APP begins if it is a list of Debian's packages.
 const PACKAGES: &str = "deb:";
+
+/// How it begins if it is an image in a registry.
+const REGISTRY: &str = "docker://";
 
 /// What APP turned out to be.
 #[derive(Debug)]
@@ -28,6 +33,20 @@ pub enum Found {
 
 /// Works out what APP names. A bare name means the bundled example, if there is one.
 pub fn find(app: &OsStr, choices: &Choices, cache: &Cache) -> Result<Found> {
+    if let Some(name) = app.to_string_lossy().strip_prefix(REGISTRY) {
+        ensure!(
+            choices.tag.is_none(),
+            "write the tag in the image's name, as in {REGISTRY}NAME:TAG"
+        );
+        let root = Root::of_registry(Reference(name), choices.pull, cache);
+        let app = root.and_then(|root| from_image(root, choices, cache));
+        return complete(
+            app.with_context(|| format!("cannot use the image {name}"))?,
+            choices,
+            cache,
+        );
+    }
+    ensure!(!choices.pull, "--pull is for an image in a registry");
     if let Some(list) = app.to_string_lossy().strip_prefix(PACKAGES)
         && !Path::new(app).exists()
     {
@@ -109,8 +128,14 @@ fn locate(app: &OsStr, cache: &Cache) -> Result<PathBuf> {
 /// The application at `path`, which is the folder `dir` or a file in it.
 fn open(dir: PathBuf, path: &Path, choices: &Choices, cache: &Cache) -> Result<App> {
     if ukl_image::is_image(path) {
-        return open_image(path, choices, cache)
-            .with_context(|| format!("cannot use the image {}", path.display()));
+        let root = Root::of_image(path, choices.tag.as_deref(), cache);
+        let app = root.and_then(|root| from_image(root, choices, cache));
+        return app.with_context(|| format!("cannot use the image {}", path.display()));
+    }
+    if let Some(file) = dockerfile::at(path) {
+        let root = Root::of_dockerfile(&dir.join(file.file_name().unwrap_or_default()), cache);
+        let app = root.and_then(|root| from_image(root, choices, cache));
+        return app.with_context(|| format!("cannot use {}", file.display()));
     }
 
     let file_name = path.file_name().unwrap_or_default();
@@ -123,8 +148,7 @@ fn open(dir: PathBuf, path: &Path, choices: &Choices, cache: &Cache) -> Result<A
     }
 }
 
-fn open_image(path: &Path, choices: &Choices, cache: &Cache) -> Result<App> {
-    let root = Root::of_image(path, choices.tag.as_deref(), cache)?;
+fn from_image(root: Root, choices: &Choices, cache: &Cache) -> Result<App> {
     let rooted = rooted::open(&root, Choice::OfImage(choices.entrypoint.as_deref()), cache)?;
     Ok(App { root: Some((root, rooted)), ..App::new(PathBuf::new(), Manifest::default()) })
 }

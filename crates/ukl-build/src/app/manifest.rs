@@ -99,6 +99,7 @@ fn host_paths(manifest: &mut Manifest) -> Vec<&mut PathBuf> {
     paths.extend(manifest.files.values_mut());
     paths.extend(&mut manifest.kernel.config);
     paths.extend(&mut manifest.kernel.sources);
+    paths.extend(&mut manifest.kernel.learned);
     if let CaRoots::File(path) = &mut manifest.ca_roots {
         paths.push(path);
     }

@@ -29,6 +29,8 @@ pub struct Choices {
     pub package: Option<String>,
     /// Libraries that an executable loads by itself, or folders of them.
     pub libraries: Vec<PathBuf>,
+    /// Whether to ask the registry again for an image that is here already.
+    pub pull: bool,
     /// One image of several.
     pub tag: Option<String>,
     /// A program of the image or the packages, to run in place of their own.

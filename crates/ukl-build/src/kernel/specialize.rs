@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use syscalls::x86_64::Sysno;
-use ukl_bundle::KernelPart;
+use ukl_bundle::{KernelPart, Learned};
 use ukl_host::{Key, files};
 use ukl_manifest::{Feature, Kernel, KernelProfile};
 
@@ -27,7 +27,7 @@ const fn part(id: KernelPart, calls: &'static [Sysno], options: &'static [&'stat
     Part { id, calls, options }
 }
 
-const PARTS: [Part; 19] = [
+const PARTS: [Part; 20] = [
     part(KernelPart::Volumes, &[], &["BLOCK", "BLK_DEV", "VIRTIO_BLK", "EXT4_FS"]),
     part(
         KernelPart::RootOnDisk,
@@ -44,6 +44,7 @@ const PARTS: [Part; 19] = [
             "BLK_DEV_LOOP_MIN_COUNT",
         ],
     ),
+    part(KernelPart::Shares, &[], &["NETWORK_FILESYSTEMS", "NET_9P", "NET_9P_VIRTIO", "9P_FS"]),
     part(KernelPart::Pci, &[], &["PCI", "PCI_MSI", "VIRTIO_PCI"]),
     // A seccomp filter is a socket filter.
     part(
@@ -88,6 +89,31 @@ const PARTS: [Part; 19] = [
     part(KernelPart::Ldt, &[Sysno::modify_ldt], &["MODIFY_LDT_SYSCALL"]),
 ];
 
+/// A part that no call's number shows, so that only a recorded run can show it to be of no use.
+struct Detail {
+    id: KernelPart,
+    /// The ends of the names of the sockets and the files that need it.
+    signs: &'static [&'static str],
+    option: &'static str,
+}
+
+const DETAILS: [Detail; 3] = [
+    Detail { id: KernelPart::Ipv6, signs: &["AF_INET6", "/if_inet6"], option: "IPV6" },
+    Detail { id: KernelPart::Tls, signs: &["TCP_ULP"], option: "TLS" },
+    Detail {
+        id: KernelPart::PageMonitor,
+        signs: &[
+            "/smaps",
+            "/smaps_rollup",
+            "/pagemap",
+            "/clear_refs",
+            "/kpagecount",
+            "/kpageflags",
+        ],
+        option: "PROC_PAGE_MONITOR",
+    },
+];
+
 /// Analyses the application, if its kernel is to be specialised, and says which parts it needs.
 pub fn kept_parts(contents: &Contents) -> Result<Option<KeptParts>> {
     if !contents.kernel.specialize {
@@ -96,7 +122,9 @@ pub fn kept_parts(contents: &Contents) -> Result<Option<KeptParts>> {
     let calls = Calls::of(contents)?;
     let mut profiles = contents.kernel.profiles.clone();
     let is_for_firecracker = profiles.remove(&KernelProfile::Firecracker);
+    let learned = contents.kernel.learned.as_deref().map(Learned::read).transpose()?;
     let demands = Demands {
+        learned,
         calls: calls.known(),
         unknown_sites: calls.sites().filter(|site| site.unknown).count(),
         features: contents.features.clone(),
@@ -114,7 +142,11 @@ impl Builder<'_> {
         let Some(kept) = kept else { return Ok(choice) };
 
         let small = files::read_text(&self.assets.join("kernel/config/small.config"))?;
-        let text = small + &unset_others(kept);
+        let mut text = small + &unset_others(kept);
+        if choice.learned.is_some() {
+            let unseen = DETAILS.iter().filter(|detail| !kept.contains_key(&detail.id));
+            text.extend(unseen.map(|detail| format!("# CONFIG_{} is not set\n", detail.option)));
+        }
         let key = Key::default().with(&text);
         let entry =
             recipe::FRAGMENT.entry(self.cache, key, "Specialising the kernel", |_, out| {
@@ -136,6 +168,8 @@ fn unset_others(kept: &KeptParts) -> String {
 /// All that can make a kernel need a part.
 #[derive(Default)]
 struct Demands {
+    /// What the application has been seen to use.
+    learned: Option<Learned>,
     /// The calls that the application is known to make.
     calls: BTreeSet<Sysno>,
     /// The number of its `syscall` instructions that may make any call.
@@ -150,12 +184,46 @@ struct Demands {
 
 impl Demands {
     fn kept_parts(&self) -> KeptParts {
-        PARTS.iter().filter_map(|part| Some((part.id, self.reason_to_keep(part)?))).collect()
+        let parts = PARTS.iter().filter_map(|part| Some((part.id, self.reason_to_keep(part)?)));
+        let details = DETAILS
+            .iter()
+            .filter_map(|detail| Some((detail.id, self.reason_to_keep_detail(detail)?)));
+        parts.chain(details).collect()
+    }
+
+    fn reason_to_keep_detail(&self, detail: &Detail) -> Option<String> {
+        let Learned { sockets, files, .. } = self.learned.as_ref()?;
+        let is_sign = |name: &&String| detail.signs.iter().any(|sign| name.ends_with(sign));
+        match sockets.iter().chain(files).find(is_sign) {
+            Some(name) => Some(format!("the application was seen to use {name}")),
+            None => self
+                .features
+                .contains(&Feature::Neighbours)
+                .then(|| "other processes may need it".into()),
+        }
+    }
+
+    /// The first call or file that needs `part`, of those that the application was seen to use.
+    fn sign_of(&self, part: &Part) -> Option<&String> {
+        let Learned { calls, files, .. } = self.learned.as_ref()?;
+        let folder = match part.id {
+            KernelPart::MessageQueues => Some("/dev/mqueue"),
+            KernelPart::SystemVIpc => Some("/proc/sysvipc"),
+            KernelPart::Network => Some("/proc/net/"),
+            _ => None,
+        };
+        let call = part.calls.iter().find_map(|call| calls.get(call.name()));
+        call.or_else(|| {
+            files.iter().find(|file| folder.is_some_and(|folder| file.starts_with(folder)))
+        })
     }
 
     fn reason_to_keep(&self, part: &Part) -> Option<String> {
         if let Some(call) = self.first_call_of(part.calls) {
             return Some(format!("the application can call {call}"));
+        }
+        if let Some(name) = self.sign_of(part) {
+            return Some(format!("the application was seen to use {name}"));
         }
         if self.features.iter().any(|&feature| KernelPart::providing(feature) == Some(part.id)) {
             return Some("the manifest or a flag needs it".into());
@@ -175,13 +243,16 @@ impl Demands {
         if part.calls.is_empty() {
             return None;
         }
-        if self.unknown_sites > 0 {
+        // A recorded run stands for those of the application and its children.
+        let is_unrecorded = self.learned.is_none();
+        if self.unknown_sites > 0 && is_unrecorded {
             return Some(format!("{} of the application's calls are unknown", self.unknown_sites));
         }
         if self.features.contains(&Feature::Neighbours) {
             return Some("other processes may need it".into());
         }
-        let exec = self.first_call_of(&[Sysno::execve, Sysno::execveat])?;
+        let exec =
+            self.first_call_of(&[Sysno::execve, Sysno::execveat]).filter(|_| is_unrecorded)?;
         Some(format!("the application can call {exec}, to run a program that may need it"))
     }
 
@@ -226,8 +297,23 @@ mod tests {
     fn unknown_calls_keep_every_call() {
         let calls = [Sysno::write, Sysno::socket, Sysno::eventfd2];
         assert_eq!(names(kept(&calls, 0)), ["network", "eventfd"]);
-        assert_eq!(kept(&[Sysno::write], 1).len(), PARTS.len() - 3);
+        assert_eq!(kept(&[Sysno::write], 1).len(), PARTS.len() - 4);
         assert_eq!(names(kept(&[Sysno::execve], 0)), names(kept(&[], 1)));
+    }
+
+    #[test]
+    fn a_recorded_run_stands_for_what_analysis_cannot_see() {
+        let mut learned = Learned::default();
+        learned.calls.insert("timerfd_create".into());
+        learned.sockets.insert("AF_INET6".into());
+        learned.files.insert("/proc/sysvipc/shm".into());
+        let calls = [Sysno::socket, Sysno::execve].into();
+        let kept =
+            Demands { learned: Some(learned), calls, unknown_sites: 1, ..Demands::default() }
+                .kept_parts();
+        assert_eq!(kept[&KernelPart::Ipv6], "the application was seen to use AF_INET6");
+        assert!(!kept.contains_key(&KernelPart::Tls));
+        assert_eq!(names(kept), ["network", "timerfd", "System V IPC"]);
     }
 
     #[test]
@@ -244,7 +330,7 @@ mod tests {
                      # CONFIG_PCI_MSI is not set\n# CONFIG_VIRTIO_BLK is not set\n\
                      # CONFIG_VIRTIO_PCI is not set\n";
         let mut kept = kept(&[], 1);
-        kept.insert(KernelPart::RootOnDisk, String::new());
+        kept.extend([KernelPart::RootOnDisk, KernelPart::Shares].map(|part| (part, String::new())));
         assert_eq!(unset_others(&kept), lines);
     }
 }

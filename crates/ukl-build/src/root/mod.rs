@@ -4,7 +4,9 @@
 //! small image, which `code.rs` makes.
 
 mod code;
+pub(crate) mod dockerfile;
 pub(crate) mod packages;
+pub(crate) mod registry;
 mod tmpfiles;
 
 use std::collections::hash_map::{Entry, HashMap};

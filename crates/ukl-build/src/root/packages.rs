@@ -45,7 +45,13 @@ impl Root {
         let dir = recipe::PACKAGE_ROOT.entry(cache, key, &title, |job, out| {
             tools::find("apt-get").context("packages come from apt, which this host lacks")?;
             tools::require(&[TOOLS, squashfs::TOOLS].concat())?;
-            let mut tree = install(job, &release, &names, out)?;
+            let work = Scratch::new(out.join("work"))?;
+            let archive = work.path().join("root.tar");
+            install(job, &names, &archive)?;
+
+            let mut tree = Tree::default();
+            tree.apply(File::open(&archive)?, &mut Spool::new_in(out, Spool::IMAGE_LIMIT)?)?;
+            drop(work);
             for path in HOST_SETTINGS {
                 tree.remove(path.as_ref())?;
             }
@@ -68,9 +74,9 @@ pub(crate) fn accounts_of(tree: &Tree) -> Accounts {
     }
 }
 
-fn install(job: &Job, release: &str, names: &[String], out: &Path) -> Result<Tree> {
-    let work = Scratch::new(out.join("work"))?;
-    let archive = work.path().join("root.tar");
+/// Makes the tar file `archive`, of a root that has the packages `names`.
+pub fn install(job: &Job, names: &[String], archive: &Path) -> Result<()> {
+    let work = Scratch::new(archive.with_extension("settings"))?;
     let sources = apt_sources::write(&work.path().join("sources"), Wanted::Binaries)?;
     // It reads none of the host's settings for apt, so it is told of proxies and the like.
     let settings = work.path().join("apt.conf");
@@ -86,14 +92,10 @@ fn install(job: &Job, release: &str, names: &[String], out: &Path) -> Result<Tre
     mmdebstrap
         .arg(format!("--aptopt={}", settings.display()))
         .arg("--aptopt=Acquire::Retries \"3\"");
-    mmdebstrap.arg(release).arg(&archive).args(sources);
+    mmdebstrap.arg(apt_sources::codename()?).arg(archive).args(sources);
     // This is how the failures that apt reports are found in the log.
     let as_error = |line: String| {
         Some(line.strip_prefix("E: ").map_or(line.clone(), |why| format!("error: {why}")))
     };
-    job.run_reading(&mut mmdebstrap, as_error)?;
-
-    let mut tree = Tree::default();
-    tree.apply(File::open(&archive)?, &mut Spool::new_in(out, Spool::IMAGE_LIMIT)?)?;
-    Ok(tree)
+    job.run_reading(&mut mmdebstrap, as_error)
 }

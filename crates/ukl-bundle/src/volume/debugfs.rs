@@ -14,6 +14,8 @@ use super::e2fsprogs;
 /// debugfs reads no longer line from a file.
 const LONGEST_LINE: usize = 8000;
 
+pub const NO_SENSE: &str = "debugfs's report makes no sense";
+
 /// Commands to run in order. None depends on a working directory in the volume.
 #[derive(Default)]
 pub struct Script(Vec<Vec<u8>>);
@@ -66,6 +68,20 @@ fn output(mut debugfs: Command) -> Result<Vec<u8>> {
     let errors = String::from_utf8_lossy(&report.stderr);
     // The first line is its version.
     let error = errors.lines().nth(1);
-    ensure!(report.status.success() && error.is_none(), "{}", error.unwrap_or("debugfs died"));
+    ensure!(
+        report.status.success() && error.is_none(),
+        "{}",
+        error.map_or("debugfs died", plainly)
+    );
     Ok(report.stdout)
+}
+
+fn plainly(error: &str) -> &str {
+    if error.contains("Could not allocate") {
+        "the volume is full; enlarge it with `volume grow`"
+    } else if error.contains("is not a directory") {
+        "the path in the volume leads through a file"
+    } else {
+        error
+    }
 }

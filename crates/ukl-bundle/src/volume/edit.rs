@@ -4,12 +4,13 @@
 
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::NamedTempFile;
+use ukl_host::interrupt;
 use ukl_host::process::{command, output};
-use ukl_host::{files, interrupt};
 use ukl_image::{Links, Tree};
 use ukl_manifest::Size;
 
@@ -56,6 +57,11 @@ pub fn copy_in(image: &Path, host: &Path, inside: &Path, owner: (u32, u32)) -> R
         if let Some(path) = taken.iter().find(|path| tree.get(path).is_some()) {
             bail!("the volume has {} already", path.display());
         }
+        let is_empty =
+            taken.iter().all(|path| path == lost_and_found || path.file_name().is_none());
+        if is_empty && owner != (0, 0) {
+            write::give_root(draft.copy.path(), owner, fs::metadata(host)?.mode())?;
+        }
     } else {
         ensure!(!draft.has(&inside)?, "the volume has {} already", inside.display());
     }
@@ -77,19 +83,9 @@ pub fn copy_out(image: &Path, inside: &Path, host: &Path) -> Result<()> {
     let parent = host.parent().unwrap_or(&host);
     let contents = tempfile::TempDir::with_prefix_in(".ukl-", parent);
     let contents = contents.with_context(|| format!("cannot write {}", host.display()))?;
-    // It is made in the folder that it stays in: moving it to another would need the right to write it.
-    let mut name = contents.path().file_name().unwrap_or_default().to_owned();
-    name.push(".new");
 
-    let top = Path::new("/").join(&name);
-    let tree = read::read(draft.copy.path(), &inside, &top, contents.path())?;
-    ensure!(tree.get(&top).is_some(), "{} is a device or a socket", inside.display());
-    let copy = parent.join(name);
-    let result = tree.write_to(parent).and_then(|()| files::rename(&copy, &host));
-    if result.is_err() {
-        let _ = files::remove(&copy);
-    }
-    result
+    let top = Path::new("/top");
+    read::read(draft.copy.path(), &inside, top, contents.path())?.save(top, &host)
 }
 
 impl Draft {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use ukl_host::files;
 use ukl_image::{Content, Data, Meta, Node, Time, Tree};
 
-use super::debugfs::Script;
+use super::debugfs::{NO_SENSE, Script};
 
 const KIND: u32 = 0o170_000;
 const FOLDER: u32 = 0o040_000;
@@ -19,8 +19,6 @@ const PIPE: u32 = 0o010_000;
 
 /// What `stat` prints before a target that is short enough to be in the inode.
 const SHORT_LINK: &[u8] = b"Fast link dest: \"";
-
-const NO_SENSE: &str = "debugfs's report makes no sense";
 
 /// A name in a folder.
 struct Entry {

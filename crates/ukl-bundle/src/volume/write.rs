@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use ukl_host::files;
 use ukl_image::{Content, Identity, Node, Tree};
 
-use super::debugfs::Script;
+use super::debugfs::{NO_SENSE, Script};
 
 const WORKSHOP: &str = "/.ukl-workshop";
 /// debugfs makes a pipe only in the volume's top folder.
@@ -70,6 +70,15 @@ pub fn write(tree: &Tree, top: &Path, image: &Path) -> Result<()> {
     }
     writer.script.add("rmdir", &[WORKSHOP.as_ref()]);
     writer.script.run(image).map(drop)
+}
+
+/// Gives the top folder of the volume at `image` an `owner` and a folder's `mode`.
+pub fn give_root(image: &Path, owner: (u32, u32), mode: u32) -> Result<()> {
+    let mut script = Script::default();
+    for (field, value) in [("uid", owner.0), ("gid", owner.1), ("mode", mode)] {
+        script.add(&format!("sif / {field} {value}"), &[]);
+    }
+    script.run(image).map(drop)
 }
 
 impl<'a> Writer<'a> {
@@ -159,7 +168,7 @@ fn is_indexed(folder: &Path, image: &Path) -> Result<bool> {
     let report = String::from_utf8_lossy(&report);
     let flags = report.rsplit_once("   Flags: 0x").and_then(|(_, rest)| rest.lines().next());
     let flags = flags.and_then(|digits| u32::from_str_radix(digits, 16).ok());
-    Ok(flags.context("debugfs's report makes no sense")? & INDEX_FLAG != 0)
+    Ok(flags.context(NO_SENSE)? & INDEX_FLAG != 0)
 }
 
 fn block_size(image: &Path) -> Result<usize> {

@@ -63,7 +63,7 @@ impl<'a> Library<'a> {
     /// none, and then the application is taken to be at its own addresses.
     pub fn process(&mut self, maps: &[u8]) -> Process<'a> {
         let mut mappings = maps::parse(maps);
-        if mappings.is_empty() && self.bundle.protocol < 2 {
+        if mappings.is_empty() && !self.bundle.has_root_protocol() {
             mappings.push(Mapping {
                 addresses: 0..u64::MAX,
                 offset: 0,

@@ -2,12 +2,16 @@
 //!
 //! No process id is ever trusted, so none can go stale.
 
+mod logs;
 mod operate;
 mod record;
 mod snapshot;
 mod supervise;
 
-pub use operate::{Log, Statistics, exec, logs, remove, stats, stop, wait};
+pub use logs::{Log, logs};
+pub use operate::{Statistics, copy_in, copy_out, exec, kill, remove, stats, stop, wait};
 pub use record::Claim;
 pub use snapshot::snapshot;
-pub use supervise::{is_supervisor, start_supervisor, supervise};
+pub use supervise::{
+    is_starting_again, is_supervisor, restart, start, start_supervisor, supervise,
+};

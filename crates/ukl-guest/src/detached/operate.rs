@@ -1,21 +1,21 @@
 //! What another process can do with a detached guest.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, Write};
+use std::io::{Read, Write};
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
-use ukl_bundle::state::{Phase, State};
-use ukl_host::{files, interrupt, log};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use signal_hook::consts::SIGKILL;
+use ukl_bundle::state::{Health, Phase, State};
+use ukl_host::{files, interrupt};
 use ukl_image::program_files;
+use ukl_manifest::Signal;
 
-use super::record::{Claim, KERNEL_LOG, OUTPUT_LOG, Order};
+use super::record::{Claim, Order};
 use crate::outcome::{TIMED_OUT, Unsynced};
 use crate::ports::guest_tcp_ports;
 use crate::{Agent, Counters, FAILED, Failure, Name, Streams, Usage, fast_paths};
@@ -25,17 +25,10 @@ const POLL: Duration = Duration::from_millis(20);
 /// A monitoring system should hear that a guest is stuck, and not wait for it.
 const STATS_LIMIT: Duration = Duration::from_secs(30);
 
-/// One of a guest's logs.
-#[derive(Clone, Copy, Debug)]
-pub enum Log {
-    /// The application's output and errors, and what the supervisor has said.
-    Output,
-    /// The kernel's.
-    Kernel,
-}
-
 /// How a running guest is doing.
 pub struct Statistics {
+    /// The program that is in ring 0.
+    pub in_ring0: Option<String>,
     /// What it has used.
     pub usage: Usage,
     /// Which paths its calls and packets have taken.
@@ -50,12 +43,13 @@ pub fn stats(name: Name) -> Result<Statistics> {
         let mut agent = connect_agent(&name)?;
         let bundle = name.current_bundle()?;
         let paths_off = fast_paths::reasons_for_being_off(&bundle)?;
-        Ok(Statistics { usage: agent.usage()?, counters: agent.counters()?, paths_off })
+        let in_ring0 = name.state()?.in_ring0().map(String::from);
+        Ok(Statistics { in_ring0, usage: agent.usage()?, counters: agent.counters()?, paths_off })
     })
 }
 
-/// Returns once the guest's TCP `ports` accept connections, and the host's command `probe`, if
-/// there is one, succeeds. Without any ports, it waits for those that are published.
+/// Returns once the guest is healthy, its TCP `ports` accept connections, and the host's command
+/// `probe`, if there is one, succeeds. Without any ports, it waits for those that are published.
 pub fn wait(
     name: Name,
     mut ports: Vec<u16>,
@@ -75,7 +69,11 @@ pub fn wait(
 
 fn answers(name: &Name, ports: &[u16], probe: &[OsString]) -> Result<bool> {
     let mut agent = connect_agent(name)?;
-    if name.state()?.phase != Phase::Running {
+    let State { phase, health, .. } = name.state()?;
+    if health == Some(Health::Unhealthy) {
+        bail!("{name} is unhealthy; `logs {name}` says why");
+    }
+    if phase != Phase::Running || health == Some(Health::Starting) {
         return Ok(false);
     }
     // An error means that this boot has ended. Another may follow.
@@ -90,69 +88,45 @@ fn answers(name: &Name, ports: &[u16], probe: &[OsString]) -> Result<bool> {
 
 /// Runs `command` as an ordinary process in the guest, and returns its status. A program that the
 /// guest lacks is copied from the host.
-pub fn exec(name: Name, command: Vec<OsString>, streams: Streams) -> Result<u8> {
+pub fn exec(name: Name, command: Vec<OsString>, tty: bool, streams: Streams) -> Result<u8> {
     let program = command.first().context("there is no command")?.to_string_lossy().into_owned();
     let words: Vec<_> = command.into_iter().map(OsString::into_vec).collect();
     abandon_after(Duration::MAX, move || {
-        let mut agent = connect_agent(&name)?;
+        let mut agent = if tty { connect_new_agent(&name)? } else { connect_agent(&name)? };
         if !agent.has_program(&words[0])? {
             let missing = || format!("{name} has no program `{program}`");
             for file in program_files(&program).with_context(missing)? {
                 agent.put(&file)?;
             }
         }
-        Ok(agent.exec(words, streams)?.status())
+        Ok(agent.exec(words, tty, streams)?.status())
     })
 }
 
-/// Writes a log to `out`. With `follow`, it goes on until the guest stops. A reader that has seen
-/// enough is no error.
-pub fn logs(name: &Name, which: Log, follow: bool, out: &mut dyn Write) -> Result<()> {
-    if !name.is_running()? {
-        // This names a guest that does not exist.
-        name.state()?;
-    }
-    let path = name.folder()?.join(match which {
-        Log::Output => OUTPUT_LOG,
-        Log::Kernel => KERNEL_LOG,
-    });
-    let mut current =
-        File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    if let Ok(mut older) = File::open(log::older(&path)) {
-        copy_rest(&mut older, out)?;
-    }
-
-    loop {
-        // Both are found out before the copy, so that nothing written meanwhile is missed.
-        let expects_more = follow && name.is_running()?;
-        let successor = successor_of(&current, &path);
-        let is_still_read = copy_rest(&mut current, out)?;
-        match successor {
-            Some(newer) if is_still_read => current = newer,
-            None if is_still_read && expects_more => thread::sleep(POLL),
-            _ => return Ok(()),
-        }
-        interrupt::check()?;
-    }
+/// Copies the host's file or folder `host` into the guest.
+pub fn copy_in(name: Name, host: PathBuf, guest: PathBuf) -> Result<()> {
+    abandon_after(Duration::MAX, move || connect_new_agent(&name)?.copy_in(&host, &guest))
 }
 
-/// Returns whether `out` still has a reader.
-fn copy_rest(file: &mut File, out: &mut dyn Write) -> io::Result<bool> {
-    match io::copy(file, out).and_then(|_| out.flush()) {
-        Ok(()) => Ok(true),
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
-        Err(error) => Err(error),
+/// Copies the guest's file or folder `guest` to the host.
+pub fn copy_out(name: Name, guest: PathBuf, host: PathBuf) -> Result<()> {
+    abandon_after(Duration::MAX, move || connect_new_agent(&name)?.copy_out(&guest, &host))
+}
+
+/// Sends the application `signal`. After SIGKILL, it returns once the guest's volumes are synced.
+pub fn kill(name: &Name, signal: Signal) -> Result<()> {
+    let mut socket = name.connect(Order::Signal)?;
+    // A supervisor that does not know the order hangs up.
+    let answer = socket.write_all(&[signal.0 as u8]).and_then(|()| socket.read_exact(&mut [0]));
+    answer.with_context(|| format!("{name} was started by an earlier release; `stop` it"))?;
+    if signal.0 == SIGKILL {
+        name.await_end()?;
+        ensure!(!name.state()?.unsynced, Unsynced);
     }
+    Ok(())
 }
 
-/// The file that is now at `path`, if `current` has filled and been moved aside.
-fn successor_of(current: &File, path: &Path) -> Option<File> {
-    let newest = File::open(path).ok()?;
-    let is_another = newest.metadata().ok()?.ino() != current.metadata().ok()?.ino();
-    is_another.then_some(newest)
-}
-
-/// Sends SIGTERM, and returns once the guest's volumes are synced. After `timeout`, it kills the
+/// Asks the application to stop, and returns once the guest's volumes are synced. After `timeout`, it kills the
 /// application and fails.
 pub fn stop(name: &Name, timeout: Duration) -> Result<()> {
     if !name.is_running()? && matches!(name.state()?.phase, Phase::Exited(_)) {
@@ -195,6 +169,16 @@ pub fn remove(name: Name) -> Result<()> {
 
 fn connect_agent(name: &Name) -> Result<Agent> {
     Agent::new(name.connect(Order::Agent)?)
+}
+
+/// The same, for a request that the init of an earlier release does not know.
+fn connect_new_agent(name: &Name) -> Result<Agent> {
+    let agent = connect_agent(name)?;
+    ensure!(
+        name.current_bundle()?.has_root_protocol(),
+        "{name} was built by an earlier release; build it again"
+    );
+    Ok(agent)
 }
 
 /// Runs `work`, which may block, on a thread that is left behind at Ctrl-C or after `limit`.

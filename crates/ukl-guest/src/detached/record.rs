@@ -6,11 +6,12 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
-use std::thread;
 use std::time::Duration;
+use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use ukl_bundle::Bundle;
+use ukl_bundle::invocation::{self, Invocation};
 use ukl_bundle::state::{self, Phase, State};
 use ukl_host::files;
 
@@ -28,7 +29,7 @@ const BUNDLE_COPY: &str = "bundle";
 pub enum Order {
     /// The rest is a connection to the guest agent.
     Agent = 0,
-    /// Send SIGTERM to the application.
+    /// Ask the application to stop.
     Stop = 1,
     /// Kill the application.
     Kill = 2,
@@ -37,6 +38,8 @@ pub enum Order {
     Save = 3,
     /// The same, and then stop it.
     SaveAndStop = 4,
+    /// Send the application the signal whose number is the next byte. The answer is one byte.
+    Signal = 5,
 }
 
 /// A name that this process holds.
@@ -125,7 +128,8 @@ impl Order {
     pub fn read(socket: &mut UnixStream) -> Option<Self> {
         let mut byte = [0];
         socket.read_exact(&mut byte).ok()?;
-        let all = [Self::Agent, Self::Stop, Self::Kill, Self::Save, Self::SaveAndStop];
+        let all =
+            [Self::Agent, Self::Stop, Self::Kill, Self::Save, Self::SaveAndStop, Self::Signal];
         all.into_iter().find(|&order| order as u8 == byte[0])
     }
 }
@@ -149,12 +153,29 @@ impl Claim {
         bail!("the name {name} is in use; `stop {name}` ends that guest")
     }
 
-    /// A copy of `bundle` that lasts, whatever becomes of the cache or of the user's folder.
-    pub fn keep(&self, bundle: &Bundle) -> Result<Bundle> {
-        let copy = self.name.folder()?.join(BUNDLE_COPY);
-        files::remove(&copy)?;
-        bundle.share_files(&copy)?;
-        Bundle::read(&copy)
+    /// A copy of `bundle` that lasts, whatever becomes of the cache or of the user's folder. If
+    /// `can_start_again`, this process's own command is kept with it.
+    pub fn keep(&self, bundle: &Bundle, can_start_again: bool) -> Result<Bundle> {
+        let folder = self.name.folder()?;
+        files::remove(&folder.join(invocation::FILE_NAME))?;
+        // `bundle` may be the copy itself.
+        let draft = folder.join("bundle.new");
+        files::remove(&draft)?;
+        bundle.share_files(&draft)?;
+        files::remove(&folder.join(BUNDLE_COPY))?;
+        files::rename(&draft, &folder.join(BUNDLE_COPY))?;
+
+        if can_start_again {
+            // Cargo passes the subcommand's own name first.
+            let args = env::args_os().skip(1).skip_while(|word| word == "ukl");
+            Invocation::new(args.collect(), env::current_dir()?.into()).write(&folder)?;
+        }
+        self.kept_bundle()
+    }
+
+    /// The copy that [`Claim::keep`] has made.
+    pub fn kept_bundle(&self) -> Result<Bundle> {
+        Bundle::read(&self.name.folder()?.join(BUNDLE_COPY))
     }
 
     pub(super) fn name(&self) -> &Name {

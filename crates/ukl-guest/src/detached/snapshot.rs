@@ -23,7 +23,6 @@ pub fn snapshot(name: &Name, out: &Path, then_stop: bool) -> Result<()> {
 
     destination.fill(|draft| {
         files::create_dir(draft)?;
-        // A guest that has stopped no longer has its bundle.
         bundle.copy_files(draft)?;
         socket.write_all(draft.as_os_str().as_bytes())?;
         socket.shutdown(Shutdown::Write)?;

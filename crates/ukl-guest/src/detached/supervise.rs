@@ -9,24 +9,29 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::process::{self, Command, Stdio};
 use std::thread::JoinHandle;
+use std::time::Duration;
 use std::{env, thread};
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process, setsid};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use signal_hook::iterator::Signals;
 use ukl_bundle::Bundle;
-use ukl_bundle::state::{self, Phase, State};
+use ukl_bundle::invocation::{self, Invocation};
+use ukl_bundle::state::{self, Health, Phase, State};
 use ukl_host::log::BoundedLog;
-use ukl_host::{files, interrupt, this_program};
+use ukl_host::{interrupt, this_program};
 
+use super::operate::stop;
 use super::record::{Claim, KERNEL_LOG, OUTPUT_LOG, Order};
 use super::snapshot;
 use crate::outcome::Unsynced;
 use crate::supervisor::status_of;
-use crate::{Event, FAILED, Failure, Guest, Streams, Supervisor};
+use crate::{Event, FAILED, Failure, Guest, Name, Streams, Supervisor};
 
 const SUPERVISOR_VARIABLE: &str = "UKL_SUPERVISOR";
+/// Its value if the guest has run before.
+const AGAIN: &str = "again";
 
 /// Whether this process is the one that [`start_supervisor`] started.
 pub fn is_supervisor() -> bool {
@@ -36,14 +41,66 @@ pub fn is_supervisor() -> bool {
 /// Runs this program again, with the same arguments, as a supervisor. Returns 0 once that has left
 /// the terminal, or else its status.
 pub fn start_supervisor() -> Result<u8> {
+    launch(
+        Command::new(this_program::path()?)
+            .args(env::args_os().skip(1))
+            .env(SUPERVISOR_VARIABLE, "1"),
+    )
+}
+
+/// Whether this process is a supervisor that is to boot the bundle that its guest has kept.
+pub fn is_starting_again() -> bool {
+    env::var_os(SUPERVISOR_VARIABLE).is_some_and(|value| value == AGAIN)
+}
+
+/// Runs a guest that has stopped again, by the command that made it. One that is running is left so.
+pub fn start(name: &Name) -> Result<u8> {
+    if name.is_running()? {
+        return Ok(0);
+    }
+    let Invocation { args, folder, .. } = invocation_of(name)?;
+    ensure!(
+        Path::new(&folder).is_dir(),
+        "{name} was started in {}, which is gone",
+        folder.display()
+    );
+    launch(
+        Command::new(this_program::path()?)
+            .args(args)
+            .current_dir(folder)
+            .env(SUPERVISOR_VARIABLE, AGAIN),
+    )
+}
+
+/// Stops a guest if it is running, by force after `timeout`, and starts it again.
+pub fn restart(name: &Name, timeout: Duration) -> Result<u8> {
+    invocation_of(name)?;
+    if name.is_running()?
+        && let Err(error) = stop(name, timeout)
+        && (!error.is::<Failure>() || error.is::<Unsynced>())
+    {
+        return Err(error);
+    }
+    start(name)
+}
+
+fn invocation_of(name: &Name) -> Result<Invocation> {
+    let folder = name.folder()?;
+    if !folder.join(invocation::FILE_NAME).exists() {
+        // This names a guest that does not exist.
+        name.state()?;
+        bail!("{name} is from a snapshot or from an earlier release, so it needs `run` again");
+    }
+    Invocation::read(&folder)
+}
+
+fn launch(command: &mut Command) -> Result<u8> {
     let mut signals = Signals::new(interrupt::SIGNALS)?;
     let (mut report_reader, report_writer) = io::pipe()?;
-    let mut supervisor = Command::new(this_program::path()?)
-        .args(env::args_os().skip(1))
-        .env(SUPERVISOR_VARIABLE, "1")
-        .stdout(Stdio::from(report_writer))
-        .spawn()
-        .context("cannot start the supervisor")?;
+    let mut supervisor =
+        command.stdout(report_writer).spawn().context("cannot start the supervisor")?;
+    // The command holds the pipe open until this replaces it.
+    command.stdout(Stdio::null());
 
     let pid = Pid::from_child(&supervisor);
     thread::spawn(move || {
@@ -79,6 +136,7 @@ pub fn supervise(
     let output = OutputLog::open(&folder.join(OUTPUT_LOG))?;
     guest.continue_kernel_log(folder.join(KERNEL_LOG));
 
+    let first_health = guest.plan().health.is_some().then_some(Health::Starting);
     let mut state = State {
         version: state::VERSION,
         app: bundle.name.clone(),
@@ -89,6 +147,7 @@ pub fn supervise(
         phase: Phase::Booting,
         unsynced: false,
         program: None,
+        health: first_health,
     };
     state.write(&folder)?;
     setsid()?;
@@ -100,7 +159,10 @@ pub fn supervise(
         match event {
             Event::Started(_) => state.phase = Phase::Running,
             Event::Runs(program) => state.program = Some(program.clone()),
+            Event::Healthy => state.health = Some(Health::Healthy),
+            Event::Unhealthy(_) => state.health = Some(Health::Unhealthy),
             Event::Restarting { .. } => {
+                state.health = first_health;
                 state.phase = Phase::Booting;
                 state.restarts += 1;
             }
@@ -121,7 +183,7 @@ pub fn supervise(
     // The volumes are free, and the log is whole, before the name is.
     drop(guest);
     output.close();
-    files::remove(bundle.dir())?;
+    state.health = None;
     state.phase = Phase::Exited(status);
     state.write(&folder)?;
     Ok(status)
@@ -192,6 +254,14 @@ fn obey(supervisor: &Supervisor, mut socket: UnixStream) {
         Some(Order::Kill) => supervisor.stop(|boot| boot.kill_for(Failure::SlowToStop)),
         Some(Order::Save) => snapshot::serve(supervisor, socket, false),
         Some(Order::SaveAndStop) => snapshot::serve(supervisor, socket, true),
+        Some(Order::Signal) => {
+            let mut signal = [0];
+            if socket.read_exact(&mut signal).is_ok() {
+                // The answer comes first, since the signal may be the end of this process.
+                let _ = socket.write_all(&signal);
+                supervisor.send(signal[0].into());
+            }
+        }
         None => {}
     }
 }

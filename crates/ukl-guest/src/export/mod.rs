@@ -22,6 +22,7 @@ pub use self::efi::STUB as EFI_STUB;
 pub use self::firmware::for_firmware;
 pub use self::urunc::for_urunc;
 use crate::initramfs::{HostFiles, Initramfs};
+use crate::secrets::Secrets;
 use crate::{Plan, boot, memory};
 
 /// A guest that is to boot without ukl, with all that its plan needs of the host found.
@@ -39,7 +40,7 @@ impl Standalone {
 
     /// The files of its initramfs.
     fn root(&self, bundle: &Bundle) -> Result<Tree> {
-        let initramfs = Initramfs::new(&self.plan, bundle, &self.host_files)?;
+        let initramfs = Initramfs::new(&self.plan, bundle, &self.host_files, &Secrets::default())?;
         let size = initramfs.files().size();
         ensure!(
             size <= Additions::LIMIT,

@@ -13,12 +13,16 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
+use ukl_bundle::HealthCheck;
 use ukl_bundle::snapshot::{Hardware, Snapshot};
-use ukl_manifest::{Feature, GuestPath, Limit, Publish, Restart, Size, Workdir};
+use ukl_manifest::{Feature, GuestPath, Limit, Publish, Restart, Signal, Size, Workdir};
 use ukl_protocol::{Addressing, Bytes};
 use ukl_vm::{Accel, Card, Clock};
 
 use crate::Name;
+
+/// With the other devices, these fit on a PCI bus.
+const MAX_SHARES: usize = 16;
 
 /// A guest, with every setting decided.
 ///
@@ -58,6 +62,10 @@ pub struct Plan {
     pub programs: Vec<String>,
     /// Files and folders to copy in after those. A later one overrides an earlier.
     pub files: Vec<Mapping>,
+    /// Files that go into its memory, and nowhere else.
+    pub secrets: Vec<Mapping>,
+    /// Folders of the host's, and where to mount each.
+    pub shares: Vec<SharedFolder>,
     /// Volumes, and where to mount each.
     pub volumes: Vec<Mapping>,
     /// Block devices of the machine that boots an exported image, and where to mount each.
@@ -92,6 +100,12 @@ pub struct Plan {
     pub access: Access,
     /// Whether standard output should look like a terminal, so that it is flushed by line.
     pub terminal: bool,
+    /// Whether its three streams are one terminal, as large as the user's.
+    pub tty: bool,
+    /// The signal that asks the application to stop, if not SIGTERM.
+    pub stop_signal: Option<Signal>,
+    /// The image's health check, which a detached guest runs.
+    pub health: Option<HealthCheck>,
     /// When it boots again.
     pub restart: Restart,
     /// How long each boot may take, from the start of the monitor.
@@ -122,6 +136,16 @@ pub struct Mapping {
     /// Its path in the guest.
     #[serde(serialize_with = "json::guest_path")]
     pub target: GuestPath,
+}
+
+/// A folder that a guest shares with the host.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct SharedFolder {
+    /// Its two paths.
+    #[serde(flatten)]
+    pub mapping: Mapping,
+    /// Whether the guest can only read it.
+    pub read_only: bool,
 }
 
 /// A guest's place on a private network.
@@ -219,6 +243,10 @@ impl Plan {
         ensure!(is_exported || self.tap.is_some() || self.ip.is_none(), "--ip needs --tap");
         if !is_exported {
             ukl_vm::check_size(self.cpus, self.added_devices())?;
+            ensure!(
+                self.shares.len() <= MAX_SHARES,
+                "a guest can share at most {MAX_SHARES} folders"
+            );
         }
 
         // Data that was meant for a disk must never go to memory.
@@ -232,9 +260,17 @@ impl Plan {
         }
 
         let mut targets = BTreeSet::new();
-        for Mapping { target, .. } in &self.volumes {
+        for Mapping { target, .. } in self.volumes.iter().chain(self.shared()) {
             let shown = target.as_path().display();
-            ensure!(targets.insert(target), "two volumes are mounted on {shown}");
+            ensure!(targets.insert(target), "two volumes or folders are mounted on {shown}");
+        }
+        for secret in self.secrets.iter().map(|secret| secret.target.as_path()) {
+            let is_hidden = self.mounts().any(|mount| secret.starts_with(mount.target.as_path()));
+            ensure!(
+                !is_hidden,
+                "a volume or a shared folder would hide the secret {}",
+                secret.display()
+            );
         }
         Ok(())
     }
@@ -242,7 +278,10 @@ impl Plan {
     /// What the guest cannot boot without. A kernel that lacks one of these is refused.
     pub fn required_features(&self) -> BTreeSet<Feature> {
         let mut features = BTreeSet::new();
-        if self.mounts().next().is_some() {
+        if !self.shares.is_empty() {
+            features.insert(Feature::Shares);
+        }
+        if !self.volumes.is_empty() || !self.disks.is_empty() {
             features.insert(Feature::Volumes);
         }
         if !self.publish.is_empty() || self.ip.is_some() || self.network.is_some() {
@@ -284,6 +323,12 @@ impl Plan {
         if self.network.is_some() {
             return Err("its copies would share one address on its --network");
         }
+        if !self.secrets.is_empty() {
+            return Err("the snapshot would hold its secrets");
+        }
+        if !self.shares.is_empty() {
+            return Err("the files that it has open in a shared folder cannot be saved");
+        }
         if self.accel == Accel::Icount {
             return Err("it runs under --accel icount");
         }
@@ -308,9 +353,13 @@ impl Plan {
         self.volumes.len() + usize::from(self.tap.is_some()) + usize::from(self.network.is_some())
     }
 
-    /// Its volumes and disks.
+    fn shared(&self) -> impl Iterator<Item = &Mapping> {
+        self.shares.iter().map(|share| &share.mapping)
+    }
+
+    /// Its volumes, disks and shared folders.
     pub(crate) fn mounts(&self) -> impl Iterator<Item = &Mapping> {
-        self.volumes.iter().chain(&self.disks)
+        self.volumes.iter().chain(&self.disks).chain(self.shared())
     }
 }
 

@@ -14,11 +14,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ukl_bundle::Defaults;
-use ukl_manifest::{Publish, Restart, Size, User};
-use ukl_protocol::Addressing;
+use ukl_manifest::{Publish, Restart, Signal, Size, User};
+use ukl_protocol::{Addressing, TERMINAL_TYPE};
 use ukl_vm::Accel;
 
-use crate::{Access, Experiment, Mapping, Membership, Plan, Text};
+use crate::{Access, Experiment, Mapping, Membership, Plan, SharedFolder, Text};
 
 const DEFAULT_CPUS: NonZeroU8 = NonZeroU8::MIN;
 const DEFAULT_MEMORY: Size = Size::mebibytes(256);
@@ -48,6 +48,8 @@ pub struct Flags {
     pub beside: Vec<Text>,
     pub programs: Vec<String>,
     pub files: Vec<Mapping>,
+    pub secrets: Vec<Mapping>,
+    pub shares: Vec<SharedFolder>,
     pub volumes: Vec<Mapping>,
     pub disks: Vec<Mapping>,
     /// If there are any, they replace the manifest's.
@@ -61,6 +63,8 @@ pub struct Flags {
     pub memory: Option<Size>,
     pub access: Access,
     pub terminal: bool,
+    pub tty: bool,
+    pub stop_signal: Option<Signal>,
     pub restart: Option<Restart>,
     pub timeout: Option<Duration>,
     pub kernel_log: Option<PathBuf>,
@@ -78,7 +82,7 @@ pub fn resolve(flags: Flags, defaults: Defaults) -> Result<Plan> {
     let mut args = if flags.without_manifest_args { Vec::new() } else { texts(run.args) };
     args.extend(if flags.args.is_empty() { texts(launch.default_args) } else { flags.args });
 
-    let mut env = BTreeMap::new();
+    let mut env = BTreeMap::from_iter(flags.tty.then(|| ("TERM".into(), TERMINAL_TYPE.into())));
     env.extend(run.env.into_iter().map(|(name, value)| (name.into(), value.into())));
     for path in &flags.env_files {
         env.extend(env_file::read(path)?);
@@ -115,6 +119,8 @@ pub fn resolve(flags: Flags, defaults: Defaults) -> Result<Plan> {
 
         programs,
         files: flags.files,
+        secrets: flags.secrets,
+        shares: flags.shares,
         volumes: flags.volumes,
         disks: flags.disks,
         data_folders: run.volumes,
@@ -132,6 +138,9 @@ pub fn resolve(flags: Flags, defaults: Defaults) -> Result<Plan> {
 
         access: flags.access,
         terminal: flags.terminal,
+        tty: flags.tty,
+        stop_signal: flags.stop_signal.or(run.stop_signal),
+        health: launch.health,
         restart: flags.restart.unwrap_or(run.restart),
         timeout: flags.timeout,
         kernel_log: flags.kernel_log,

@@ -24,6 +24,7 @@ pub fn resolve_resumed(flags: Flags, defaults: Defaults, snapshot: Snapshot) -> 
         access: flags.access,
         terminal: flags.terminal,
         restart: flags.restart,
+        stop_signal: flags.stop_signal,
         timeout: flags.timeout,
         kernel_log: flags.kernel_log.clone(),
         ..Flags::default()

@@ -33,8 +33,9 @@ const OUT_OF_MEMORY: [&str; 3] =
 /// How a line begins when a process stops the machine itself.
 const REBOOT: &str = "reboot: ";
 
-/// How a line begins when the main process has a new program. Its ring and its name follow.
-const MAIN_PROGRAM: &str = "ukl: the main process runs in ring ";
+/// How a line begins when the main process has a new program, or has launched the application.
+/// Its ring and its name follow.
+const MAIN_PROGRAM: &str = "ukl: now running in ring ";
 
 /// What the log said.
 #[derive(Clone, Debug, Default)]

@@ -29,9 +29,6 @@ const READER_LIMIT: Duration = Duration::from_secs(3);
 /// The time that a kernel gets to print its log as it panics.
 const PANIC_LIMIT: Duration = Duration::from_secs(2);
 
-/// The first revision of the protocol that has [`ToGuest::Kill`].
-const KNOWS_KILL: u32 = 2;
-
 impl Session {
     /// Sees the boot to its end, once serving it has given `served`.
     pub(super) fn end(mut self, served: Result<Exit>) -> Result<Outcome> {
@@ -72,7 +69,7 @@ impl Session {
     fn kill_application(&mut self) {
         let order = match self.state {
             State::Booting if self.settings.volumes.is_empty() => return,
-            _ if self.settings.protocol >= KNOWS_KILL => ToGuest::Kill,
+            _ if self.settings.knows_kill => ToGuest::Kill,
             State::Booting => return,
             _ => ToGuest::Signal(SIGKILL),
         };

@@ -29,6 +29,11 @@ impl Handle {
         let _ = self.inputs.send(Input::Signal(signal));
     }
 
+    /// Tells the application's terminal, if it has one, of the size of the user's.
+    pub(crate) fn resize(&self) {
+        let _ = self.inputs.send(Input::Resize);
+    }
+
     /// Kills the application, and stops the machine as soon as its volumes are synced.
     pub fn kill(&self) {
         self.kill_for(Failure::Killed);

@@ -25,6 +25,8 @@ pub enum Input {
     Stop(i32),
     /// Pass this signal to the application, to do with as it likes.
     Signal(i32),
+    /// The user's terminal has a new size.
+    Resize,
     /// Kill the application, and stop the machine, for this reason.
     Kill(Failure),
     /// Save the machine.

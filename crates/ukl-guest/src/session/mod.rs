@@ -19,11 +19,12 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{io, panic};
 
 use anyhow::{Context, Result, bail};
+use signal_hook::consts::SIGTERM;
 use ukl_bundle::snapshot::Hardware;
 use ukl_bundle::volume::Volume;
 use ukl_host::interrupt;
 use ukl_host::log::BoundedLog;
-use ukl_manifest::Size;
+use ukl_manifest::{Signal, Size};
 use ukl_protocol::{Crash, Exit, Peers, ToGuest, ToHost};
 use ukl_vm::Machine;
 
@@ -34,7 +35,7 @@ use self::input::Input;
 use self::notice::Notice;
 use self::port::Port;
 use crate::ports::Ports;
-use crate::{Event, Failure, Outcome, Streams};
+use crate::{Event, Failure, Outcome, Streams, terminal};
 
 /// A guest that has not reached init by now never will.
 const BOOT_LIMIT: Duration = Duration::from_secs(120);
@@ -54,8 +55,12 @@ pub struct Settings {
     pub volumes: Arc<[Volume]>,
     /// Whether the outcome should have the count of VM exits.
     pub counts_exits: bool,
-    /// The revision of the protocol that init speaks.
-    pub protocol: u32,
+    /// Whether init is of a release that has [`ToGuest::Kill`].
+    pub knows_kill: bool,
+    /// What the application gets in place of SIGTERM.
+    pub stop_signal: Option<Signal>,
+    /// Whether the application's terminal follows the size of the user's.
+    pub has_tty: bool,
 }
 
 /// What a session does when this process gets Ctrl-C or SIGTERM.
@@ -210,6 +215,8 @@ impl Session {
                 }
                 Input::Message(ToHost::Log(_) | ToHost::Synced) => {}
                 Input::Message(ToHost::Frozen | ToHost::Thawed) => {}
+                Input::Message(ToHost::Healthy) => self.notify(Notice::Health(None)),
+                Input::Message(ToHost::Unhealthy(why)) => self.notify(Notice::Health(Some(why))),
                 Input::Message(ToHost::Note(text)) => self.notify(Notice::Note(text)),
                 Input::Message(ToHost::WantInput) => self.port.send_input(),
                 Input::Message(ToHost::Crashed(crash)) => self.crash = Some(crash),
@@ -220,7 +227,10 @@ impl Session {
                 Input::Signal(signal) if self.state.has_application() => {
                     self.port.tell(ToGuest::Signal(signal));
                 }
-                Input::Signal(_) => {}
+                Input::Resize if self.settings.has_tty && self.state != State::Booting => {
+                    self.port.tell(ToGuest::Resize(terminal::window()));
+                }
+                Input::Signal(_) | Input::Resize => {}
                 Input::Kill(reason) => return Err(reason.into()),
                 Input::Halted => bail!("the machine has halted"),
                 Input::Save(order) => {
@@ -332,7 +342,8 @@ impl Session {
             }
         };
         self.port.output.allow(output::WHILE_STOPPING);
-        self.port.tell(ToGuest::Signal(signal));
+        let chosen = self.settings.stop_signal.filter(|_| signal == SIGTERM);
+        self.port.tell(ToGuest::Signal(chosen.map_or(signal, |chosen| chosen.0)));
         self.notify(Notice::Stopping);
         Ok(())
     }

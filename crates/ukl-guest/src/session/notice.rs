@@ -12,6 +12,8 @@ pub enum Notice {
     Started(Vec<Publish>),
     Stopping,
     Runs(Program),
+    /// Why the application is unhealthy, if it is.
+    Health(Option<String>),
     Note(String),
     Warning(String),
     /// A line of the kernel's log that begins a warning or a bug report.
@@ -24,6 +26,8 @@ impl Notice {
             Self::Started(ports) => tell(Event::Started(&ports)),
             Self::Stopping => tell(Event::Stopping),
             Self::Runs(program) => tell(Event::Runs(&program)),
+            Self::Health(None) => tell(Event::Healthy),
+            Self::Health(Some(why)) => tell(Event::Unhealthy(&why)),
             Self::Note(text) => tell(Event::Note(&text)),
             Self::Warning(text) => tell(Event::Warning(&text)),
             Self::Complaint(line) => {

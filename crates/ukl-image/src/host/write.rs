@@ -7,11 +7,38 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustix::fs::{AtFlags, CWD, Mode, Timespec, Timestamps, mkfifoat, utimensat};
-use ukl_host::interrupt;
+use ukl_host::{files, interrupt};
 
 use crate::{Content, Meta, Node, Tree};
 
 impl Tree {
+    /// Makes what is at `top`, with all that it holds, at the absolute path `host`. It appears whole
+    /// or not at all, in place of any file there.
+    pub fn save(&self, top: &Path, host: &Path) -> Result<()> {
+        let node = self.get(top).context("a device or a socket cannot be copied")?;
+        // It is made in the folder that it stays in: moving it to another would need the right to write it.
+        let folder = host.parent().unwrap_or(host);
+        let draft = tempfile::Builder::new().prefix(".ukl-").make_in(folder, |_| Ok(()))?;
+        let draft = draft.path();
+        let name = Path::new("/").join(draft.file_name().unwrap_or_default());
+
+        let mut renamed = Self::default();
+        renamed.insert(&name, node.clone())?;
+        for (path, node) in self.below(top) {
+            renamed.insert(&name.join(path.strip_prefix(top)?), node.clone())?;
+        }
+        if !rustix::process::geteuid().is_root() {
+            // Root's program must not come to run as whoever copies it.
+            let is_roots = |node: &&mut Node| node.meta.owner.0 == 0 && node.data().is_some();
+            renamed.nodes_mut().filter(is_roots).for_each(|node| node.meta.mode &= !Meta::SET_ID);
+        }
+        let result = renamed.write_to(folder).and_then(|()| files::rename(draft, host));
+        if result.is_err() {
+            let _ = files::remove(draft);
+        }
+        result
+    }
+
     /// Makes each node in `folder`, which has none of them yet. No link is followed, since a path
     /// in a tree leads through folders only.
     pub fn write_to(&self, folder: &Path) -> Result<()> {

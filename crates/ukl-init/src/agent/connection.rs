@@ -1,11 +1,12 @@
 //! The agent's end of one connection from the host.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use anyhow::{Result, bail};
 use ukl_protocol::{Frame, Reply, Request};
 
 /// One thread reads the requests, and any number may reply.
@@ -26,6 +27,17 @@ impl Connection {
 
     pub fn receive(&self) -> io::Result<Frame<Request>> {
         Frame::read_from(&self.socket)
+    }
+
+    /// Writes out data frames, up to the empty one that ends them.
+    pub fn receive_file(&self, destination: &mut dyn Write) -> Result<()> {
+        loop {
+            let Frame::Data(_, chunk) = self.receive()? else { bail!("it was cut short") };
+            if chunk.is_empty() {
+                return Ok(());
+            }
+            destination.write_all(&chunk)?;
+        }
     }
 
     /// Waits for up to `pause`, and says whether the host has stopped waiting for a reply. It

@@ -11,11 +11,11 @@ use ukl_protocol::{Frame, Reply, Request, Stream};
 
 use super::connection::{Connection, Replies};
 use crate::process::children::{self, Child};
-use crate::process::streams::{Input, OutputKind, Pumps, Streams};
+use crate::process::streams::{Input, Kind, Pumps, Streams};
 
 /// Runs `command` until the host closes the connection, and then kills what is left of it.
-pub fn run(mut command: Command, connection: &Connection) -> Result<()> {
-    let streams = Streams::open(OutputKind::Pipe)?;
+pub fn run(mut command: Command, kind: Kind, connection: &Connection) -> Result<()> {
+    let streams = Streams::open(kind)?;
     streams.child.attach_to(&mut command);
     let child = Child::spawn(&mut command)?;
     let pid = child.pid;
@@ -38,6 +38,7 @@ pub fn run(mut command: Command, connection: &Connection) -> Result<()> {
             Frame::Message(Request::WantOutput) => {
                 let _ = acknowledge.send(());
             }
+            Frame::Message(Request::Resize(window)) => input.resize(window),
             // The host sends nothing else here but `CloseInput`.
             _ => input.close(),
         }

@@ -3,6 +3,7 @@
 //! Each agent connection is a socket that a tunnel joins to the host, and has a thread of its own.
 
 mod connection;
+mod copy;
 mod exec;
 mod port;
 mod put;
@@ -12,11 +13,12 @@ use std::fs;
 use std::os::unix::net::UnixStream;
 
 use anyhow::Result;
-use ukl_protocol::{Boot, Frame, Reply, Request};
+use ukl_protocol::{Boot, Frame, Reply, Request, TERMINAL_TYPE};
 
 use self::connection::Connection;
 use crate::bytes::path;
 use crate::process::command;
+use crate::process::streams::Kind;
 
 const COUNTER_FILES: [&str; 2] = ["/proc/ukl", "/proc/ukl_misses"];
 const USAGE_FILES: [&str; 3] = ["/proc/stat", "/proc/meminfo", "/proc/net/dev"];
@@ -49,8 +51,19 @@ impl Agent {
                 Ok(())
             }
             Request::Exec(words) => {
-                exec::run(command::beside_application(&self.boot, &words)?, connection)
+                exec::run(command::beside_application(&self.boot, &words)?, Kind::Pipes, connection)
             }
+            Request::ExecOnTerminal(words, window) => {
+                let mut command = command::beside_application(&self.boot, &words)?;
+                if !self.boot.env.iter().any(|(name, _)| name == b"TERM") {
+                    command.env("TERM", TERMINAL_TYPE);
+                }
+                exec::run(command, Kind::Terminal(window), connection)
+            }
+            Request::CopyIn { target, name } => {
+                copy::receive(path(&target), path(&name), connection)
+            }
+            Request::CopyOut(top) => copy::send(path(&top), connection),
             Request::AwaitPort(port) => port::wait(&self.boot.interfaces, port, connection),
             Request::Sample(hertz) => sampler::run(hertz, &connection.replies),
             Request::Counters => {
@@ -62,8 +75,10 @@ impl Agent {
                 connection.replies.tell(Reply::Usage { cpu, memory, network });
                 Ok(())
             }
-            // These mean something only during an `Exec`.
-            Request::WantOutput | Request::CloseInput => Ok(()),
+            // These mean something only during another request.
+            Request::WantOutput | Request::CloseInput | Request::Resize(_) | Request::Entry(_) => {
+                Ok(())
+            }
         }
     }
 }

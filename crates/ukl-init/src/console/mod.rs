@@ -32,7 +32,7 @@ fn run_application(mut boot: Boot) -> Result<()> {
 
     let ending = system::prepare(&boot).and_then(|()| supervise(&boot));
     children::end_all();
-    let synced = volumes::close_all(&boot);
+    let synced = volumes::close_all();
 
     let ending = ending?;
     if let Some(note) = ending.note {
@@ -46,12 +46,17 @@ fn run_application(mut boot: Boot) -> Result<()> {
 fn supervise(boot: &Boot) -> Result<Ending> {
     reboot::catch();
     let application = application::start(boot, console_streams()?)?;
-    buttons::watch()?;
+    buttons::watch(boot.stop_signal.unwrap_or(libc::SIGTERM))?;
     main_process::wait(boot, application)
 }
 
 /// The kernel opens the console, for reading and writing, as each of init's own streams.
 fn console_streams() -> io::Result<ChildEnds> {
     let console = || io::stderr().as_fd().try_clone_to_owned();
-    Ok(ChildEnds { stdin: console()?, stdout: console()?, stderr: console()? })
+    Ok(ChildEnds {
+        stdin: console()?,
+        stdout: console()?,
+        stderr: console()?,
+        is_controlling: false,
+    })
 }

@@ -11,6 +11,7 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 use ukl_protocol::Boot;
 
 use super::children::Child;
+use super::lineage::Lineage;
 use super::scripts::Scripts;
 use super::streams::ChildEnds;
 use super::{command, main_process};
@@ -27,10 +28,8 @@ pub fn start(boot: &Boot, streams: ChildEnds) -> Result<Child> {
     // What the scripts print joins the application's standard error.
     let scripts = Scripts { boot, output: streams.stderr.try_clone()? };
 
-    if let Some(user) = &user {
-        new_volumes::give_to(boot, user)?;
-    }
-    let set_up = SetUp::begin(boot)?;
+    let set_up = SetUp::begin(boot, File::from(streams.stderr.try_clone()?))?;
+    new_volumes::fill(boot, user.as_ref())?;
     enter_workdir(boot, user.as_ref())?;
     scripts.run_startup()?;
     if let Some(set_up) = set_up {
@@ -59,19 +58,20 @@ fn enter_workdir(boot: &Boot, user: Option<&User>) -> Result<()> {
 }
 
 fn spawn_application(boot: &Boot, user: Option<User>, streams: ChildEnds) -> Result<Child> {
-    let mut application = command::new(boot, user.as_ref(), &boot.command)?;
+    let mut application = command::new(boot, user.as_ref(), &command::words_of_application(boot))?;
     streams.attach_to(&mut application);
 
     let open_main_file = || File::options().write(true).open(MAIN_PROCESS_FILE);
     let main_file =
         boot.main_process.then(open_main_file).transpose().context(MAIN_PROCESS_FILE)?;
     if !boot.limits.is_empty() || user.is_some() || main_file.is_some() {
-        let preparation =
-            Preparation { main_file, limits: boot.limits.clone(), user, launcher: boot.launcher };
+        // The main process needs no capability to keep its right.
+        let launcher = boot.launcher && !boot.main_process;
+        let preparation = Preparation { main_file, limits: boot.limits.clone(), user, launcher };
         // SAFETY: the closure makes only system calls, and neither allocates nor locks.
         unsafe { application.pre_exec(move || preparation.apply()) };
     }
-    Child::spawn(&mut application)
+    Child::spawn_as(Lineage::Application, &mut application)
 }
 
 /// What the application's process does to itself, before its exec.

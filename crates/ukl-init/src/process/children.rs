@@ -17,6 +17,8 @@ use rustix::io::Errno;
 use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, WaitStatus, wait, waitid};
 use ukl_protocol::Exit;
 
+use super::lineage::Lineage;
+
 /// How long other processes get to end by themselves once the application has.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -41,13 +43,19 @@ pub struct Child {
 }
 
 impl Child {
+    /// Starts an ordinary process.
     pub fn spawn(command: &mut Command) -> Result<Self> {
+        Self::spawn_as(Lineage::Ordinary, command)
+    }
+
+    pub fn spawn_as(lineage: Lineage, command: &mut Command) -> Result<Self> {
         static REAPER: Once = Once::new();
         REAPER.call_once(|| {
             thread::spawn(reap);
         });
 
         let mut waiters = waiters();
+        lineage.pass_on()?;
         let spawned = command.spawn();
         let pid = spawned.with_context(|| why_not(command.get_program()))?.id() as i32;
         let (sender, exit) = mpsc::channel();
@@ -70,6 +78,11 @@ impl Child {
 
     pub fn wait(self) -> Result<Exit> {
         Ok(self.exit.recv()?)
+    }
+
+    /// How it has ended, unless that takes longer than `limit`.
+    pub fn wait_for(&self, limit: Duration) -> Option<Exit> {
+        self.exit.recv_timeout(limit).ok()
     }
 }
 

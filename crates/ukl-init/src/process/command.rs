@@ -2,10 +2,11 @@
 
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use rustix::fs::{Access, access};
 use rustix::process::{Gid, Uid};
 use rustix::thread;
 use ukl_protocol::Boot;
@@ -19,7 +20,7 @@ const PID_VARIABLE: &str = "UKL_APP_PID";
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/ukl";
 
-/// A program and its arguments, with the application's environment, in a process group of its own.
+/// A program and its arguments, with the application's environment.
 /// `user` is whom it will run as, if not root.
 pub fn new(boot: &Boot, user: Option<&User>, words: &[impl AsRef<[u8]>]) -> Result<Command> {
     let (program, args) = words.split_first().context("there is no command")?;
@@ -27,8 +28,10 @@ pub fn new(boot: &Boot, user: Option<&User>, words: &[impl AsRef<[u8]>]) -> Resu
     let mut command = Command::new(os_str(program.as_ref()));
     command.args(args.iter().map(|arg| os_str(arg.as_ref())));
     command.env_clear().env("PATH", DEFAULT_PATH).env("HOME", home);
+    if !boot.root.is_empty() {
+        command.env("HOSTNAME", &boot.names.hostname);
+    }
     command.envs(boot.env.iter().map(|(key, value)| (os_str(key), os_str(value))));
-    command.process_group(0);
     Ok(command)
 }
 
@@ -39,21 +42,41 @@ pub fn beside_application(boot: &Boot, words: &[impl AsRef<[u8]>]) -> Result<Com
     Ok(command)
 }
 
+/// The application's command.
+pub fn words_of_application(boot: &Boot) -> Vec<&[u8]> {
+    let mut words: Vec<_> = boot.command.iter().map(Vec::as_slice).collect();
+    if let Some(place) = boot.default_program
+        && words.get(place + 1).is_some_and(|next| can_find(boot, next))
+    {
+        words.remove(place);
+    }
+    words
+}
+
 /// Whether [`new`] would find `program`.
 pub fn can_find(boot: &Boot, program: &[u8]) -> bool {
+    let is_program = |path: PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
     if program.contains(&b'/') {
-        return workdir(boot).join(path(program)).is_file();
+        return is_program(workdir(boot).join(path(program)));
     }
     let search_path = match boot.env.iter().rfind(|(key, _)| key == b"PATH") {
         Some((_, value)) => value,
         None => DEFAULT_PATH.as_bytes(),
     };
     let mut folders = search_path.split(|&byte| byte == b':');
-    folders.any(|folder| workdir(boot).join(path(folder)).join(path(program)).is_file())
+    folders.any(|folder| is_program(workdir(boot).join(path(folder)).join(path(program))))
 }
 
 pub fn workdir(boot: &Boot) -> &Path {
     if boot.workdir.is_empty() { Path::new("/") } else { path(&boot.workdir) }
+}
+
+/// Has `command` run as `user`, if there is one.
+pub fn run_as(command: &mut Command, user: Option<User>) {
+    if let Some(user) = user {
+        // SAFETY: the closure makes only system calls, and neither allocates nor locks.
+        unsafe { command.pre_exec(move || become_user(&user)) };
+    }
 }
 
 /// Makes a process `user`'s, between its fork and its exec. This neither allocates nor locks.

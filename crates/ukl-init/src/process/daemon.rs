@@ -7,12 +7,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::children::{self, Child};
+use super::lineage::Lineage;
 
 /// How long a forked copy of the application gets to start a session, after its parent has ended.
 const PATIENCE: Duration = Duration::from_secs(1);
-
-/// Init, and all that it starts, stay in the kernel's own session.
-const FIRST_SESSION: i32 = 0;
 
 /// What is still running of a process that has ended.
 pub enum Remains {
@@ -26,19 +24,19 @@ pub enum Remains {
 struct Orphan {
     pid: i32,
     name: String,
-    group: i32,
-    has_own_session: bool,
+    session: i32,
 }
 
-/// Looks at what the process `parent` has left. `application` is the file that a daemon must run.
-pub fn find(parent: i32, application: &Path) -> Remains {
+/// Looks at what the application has left. A daemon runs the file `application`, and has left the
+/// `first_session`.
+pub fn find(first_session: i32, application: &Path) -> Remains {
     let deadline = Instant::now() + PATIENCE;
     loop {
         let mut orphans = orphans();
-        orphans.retain(|orphan| orphan.has_own_session || orphan.group == parent);
+        orphans.retain(|orphan| Lineage::of(orphan.pid) == Some(Lineage::Application));
         let copies: Vec<_> = orphans.iter().filter(|orphan| orphan.runs(application)).collect();
 
-        let mut daemons = copies.iter().filter(|orphan| orphan.has_own_session);
+        let mut daemons = copies.iter().filter(|orphan| orphan.session != first_session);
         if let Some(daemon) = daemons.find_map(|orphan| Child::adopt(orphan.pid)) {
             return Remains::Daemon(daemon);
         }
@@ -64,16 +62,11 @@ impl Orphan {
         let stat = String::from_utf8_lossy(&stat);
         let (name, fields) = stat.split_once('(')?.1.rsplit_once(") ")?;
         let fields: Vec<_> = fields.split(' ').take(4).collect();
-        let [state, "1", group, session] = fields[..] else { return None };
+        let [state, "1", _group, session] = fields[..] else { return None };
         if state == "Z" {
             return None;
         }
-        Some(Self {
-            pid,
-            name: name.to_owned(),
-            group: group.parse().ok()?,
-            has_own_session: session.parse() != Ok(FIRST_SESSION),
-        })
+        Some(Self { pid, name: name.to_owned(), session: session.parse().ok()? })
     }
 
     fn runs(&self, program: &Path) -> bool {

@@ -50,13 +50,10 @@ pub fn signal(signal: i32) {
     if pid() == 0 { pending.push(signal) } else { send(signal) }
 }
 
-/// Sends SIGTERM, if there is a main process. A signal handler may call this.
-pub fn terminate() {
-    send(libc::SIGTERM);
-}
-
 /// Waits for `child`, which has been appointed, and for each daemon that follows it.
 pub fn wait(boot: &Boot, mut child: Child) -> Result<Ending> {
+    // Any other is a daemon's. Without a terminal, all that init starts is in the kernel's own.
+    let first_session = if boot.window.is_some() { child.pid } else { 0 };
     loop {
         let pid = child.pid;
         let exit = child.wait()?;
@@ -69,7 +66,7 @@ pub fn wait(boot: &Boot, mut child: Child) -> Result<Ending> {
         if exit != Exit::Code(0) || IS_STOPPING.load(Ordering::SeqCst) {
             return Ok(ending);
         }
-        match daemon::find(pid, path(&boot.application)) {
+        match daemon::find(first_session, path(&boot.application)) {
             Remains::Daemon(daemon) => child = daemon,
             Remains::Others(names) => {
                 ending.note = note_of_leftovers(&names);
@@ -97,7 +94,8 @@ fn note_of_leftovers(names: &[String]) -> Option<String> {
     ))
 }
 
-fn send(signal: i32) {
+/// Sends `signal`, if there is a main process. A signal handler may call this.
+pub fn send(signal: i32) {
     let pid = pid();
     if pid == 0 {
         return;

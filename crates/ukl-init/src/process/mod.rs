@@ -5,6 +5,8 @@ pub mod children;
 pub mod command;
 pub mod crash;
 mod daemon;
+pub mod health;
+mod lineage;
 pub mod main_process;
 pub mod maps;
 pub mod reboot;

@@ -28,14 +28,11 @@ impl Scripts<'_> {
         Ok(())
     }
 
-    /// Runs those for new volumes, as `user`.
+    /// Runs those for new volumes, as `user`. They get no second chance, so each line must succeed.
     pub fn run_setup(&self, user: Option<&User>) -> Result<()> {
         for script in &self.boot.setup {
-            let mut shell = command::new(self.boot, user, &shell_words(script))?;
-            if let Some(user) = user.cloned() {
-                // SAFETY: the closure makes only system calls, and neither allocates nor locks.
-                unsafe { shell.pre_exec(move || command::become_user(&user)) };
-            }
+            let mut shell = command::new(self.boot, user, &[&b"/bin/sh"[..], b"-ec", script])?;
+            command::run_as(&mut shell, user.cloned());
             self.run(shell, "set-up step", script)?;
         }
         Ok(())
@@ -61,7 +58,7 @@ impl Scripts<'_> {
     }
 
     fn spawn(&self, mut shell: Command) -> Result<Child> {
-        shell.stdin(Stdio::null());
+        shell.process_group(0).stdin(Stdio::null());
         shell.stdout(self.output.try_clone()?).stderr(self.output.try_clone()?);
         Child::spawn(&mut shell)
     }

@@ -5,10 +5,8 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, XattrFlags, lsetxattr, utimensat};
-use ukl_protocol::{Names, TouchUp};
+use ukl_protocol::Names;
 
-use crate::bytes::path;
 use crate::network;
 
 const NSSWITCH: &str = "passwd: files\ngroup: files\nhosts: files dns\n";
@@ -54,21 +52,6 @@ pub fn provide_shell() -> Result<()> {
                 return symlink(shell, SHELL).context(SHELL);
             }
         }
-    }
-    Ok(())
-}
-
-/// Gives the files of the initramfs their exact times and their attributes.
-pub fn touch_up(touch_ups: &[TouchUp]) -> Result<()> {
-    for TouchUp { path: file, seconds, nanos, attributes } in touch_ups {
-        let file = path(file);
-        let failure = || format!("cannot give {} its attributes and its time", file.display());
-        for (name, value) in attributes {
-            lsetxattr(file, name.as_slice(), value, XattrFlags::empty()).with_context(failure)?;
-        }
-        let time = Timespec { tv_sec: *seconds, tv_nsec: (*nanos).into() };
-        let times = Timestamps { last_access: time, last_modification: time };
-        utimensat(CWD, file, &times, AtFlags::SYMLINK_NOFOLLOW).with_context(failure)?;
     }
     Ok(())
 }

@@ -1,10 +1,12 @@
-//! What a volume gets the first time that it is used: an owner, and the application's set-up.
+//! What a volume gets the first time that it is used: its first files, an owner, and the
+//! application's set-up.
 //!
 //! An attribute of the volume's top folder says how far the set-up has come. A file there would
-//! make `initdb` and its like refuse the folder, as `lost+found` does.
+//! make `initdb` and its like refuse the folder.
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, chown};
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, chown};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -12,19 +14,23 @@ use rustix::fs::{XattrFlags, getxattr, setxattr};
 use ukl_protocol::Boot;
 
 use super::accounts::User;
-use super::volumes;
+use super::volumes::{self, LOST_AND_FOUND};
 
 const ATTRIBUTE: &str = "trusted.ukl.setup";
 const BEGUN: &[u8] = b"begun";
 const DONE: &[u8] = b"done";
 
-/// e2fsck's own folder.
-const LOST_AND_FOUND: &str = "lost+found";
-
-/// Makes `user` the owner of each volume that is root's and empty.
-pub fn give_to(boot: &Boot, user: &User) -> Result<()> {
+/// Gives each empty volume what the root has in its place. One that is then root's becomes `user`'s.
+pub fn fill(boot: &Boot, user: Option<&User>) -> Result<()> {
+    let mut empty = Vec::new();
     for folder in volumes::folders(boot) {
-        if folder.metadata()?.uid() == 0 && is_empty(boot, folder)? {
+        empty.extend(is_empty(boot, folder)?.then_some(folder));
+    }
+    for folder in empty {
+        volumes::give_first_contents(folder)?;
+        if let Some(user) = user
+            && folder.metadata()?.uid() == 0
+        {
             chown(folder, Some(user.id), Some(user.group))
                 .with_context(|| format!("cannot give {} to its user", folder.display()))?;
         }
@@ -39,12 +45,12 @@ pub struct SetUp<'a> {
 
 impl<'a> SetUp<'a> {
     /// Begins one, if `boot` has steps and each of its volumes is new.
-    pub fn begin(boot: &'a Boot) -> Result<Option<Self>> {
+    pub fn begin(boot: &'a Boot, mut warnings: impl Write) -> Result<Option<Self>> {
         if boot.setup.is_empty() {
             return Ok(None);
         }
         let folders = volumes::folders(boot);
-        let mut all_are_new = true;
+        let mut new = Vec::new();
         for &folder in &folders {
             let stage = stage(folder);
             let is_empty = is_empty(boot, folder)?;
@@ -55,18 +61,17 @@ impl<'a> SetUp<'a> {
                     folder.display()
                 );
             }
-            all_are_new &= is_empty && stage != DONE;
+            new.extend((is_empty && stage != DONE).then_some(folder));
         }
-        if !all_are_new {
+        if new != folders {
+            for folder in new.iter().map(|folder| folder.display()) {
+                writeln!(warnings, "ukl: {folder} is not set up, since another volume is not new")?;
+            }
             return Ok(None);
         }
 
         let set_up = Self { folders };
         set_up.record(BEGUN)?;
-        for folder in &set_up.folders {
-            // It stays if it holds anything.
-            let _ = fs::remove_dir(folder.join(LOST_AND_FOUND));
-        }
         Ok(Some(set_up))
     }
 
@@ -86,18 +91,6 @@ impl<'a> SetUp<'a> {
     }
 }
 
-impl Drop for SetUp<'_> {
-    fn drop(&mut self) {
-        for folder in &self.folders {
-            // A server may read all of its folder, so this is its user's too.
-            let path = folder.join(LOST_AND_FOUND);
-            let _ = DirBuilder::new().mode(0o700).create(&path);
-            let _ =
-                folder.metadata().and_then(|top| chown(&path, Some(top.uid()), Some(top.gid())));
-        }
-    }
-}
-
 /// A volume that no set-up has touched has an empty stage.
 fn stage(folder: &Path) -> Vec<u8> {
     let mut value = [0; 16];
@@ -105,9 +98,10 @@ fn stage(folder: &Path) -> Vec<u8> {
     value[..length].to_vec()
 }
 
-/// The folders that lead to other volumes, or to the working directory, are init's own work.
+/// The folders that lead to other mounts, or to the working directory, are init's own work.
 fn is_empty(boot: &Boot, folder: &Path) -> Result<bool> {
-    let mounted = volumes::folders(boot);
+    let mut mounted = volumes::folders(boot);
+    mounted.extend(boot.shares.iter().map(|share| crate::bytes::path(&share.target)));
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
         if path.ends_with(LOST_AND_FOUND) || mounted.contains(&path.as_path()) {

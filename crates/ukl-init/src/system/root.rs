@@ -12,6 +12,7 @@ use rustix::mount::{MountFlags, mount, mount_bind, mount_move};
 use ukl_protocol::{OVERLAY_FILES, RootImage};
 
 use super::disks::Disk;
+use super::kernel::sysctl;
 use crate::bytes::path;
 use crate::devices::wait_for;
 
@@ -42,6 +43,13 @@ pub fn enter(images: &[RootImage]) -> Result<()> {
     mount_move(".", "/")?;
     chroot(".")?;
     Ok(env::set_current_dir("/")?)
+}
+
+/// Does what a container engine does for an image. Any user can then take a low port, and ping.
+pub fn behave_as_container(hostname: &str) -> Result<()> {
+    fs::write("/etc/hostname", format!("{hostname}\n"))?;
+    sysctl("net.ipv4.ip_unprivileged_port_start", "0")?;
+    sysctl("net.ipv4.ping_group_range", "0 2147483647")
 }
 
 fn mount_image(image: &RootImage, folder: &str) -> Result<()> {

@@ -1,52 +1,104 @@
 //! ext4 volumes: virtio disks, which the host side numbers by their serial, and named devices.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
+use rustix::fs::{AtFlags, Gid, Uid};
 use rustix::io::Errno;
 use rustix::mount::MountFlags;
-use ukl_protocol::Boot;
+use ukl_protocol::{Boot, Share};
 
 use super::disks::Disk;
+use super::{copy, shares};
 use crate::bytes::path;
 use crate::devices::wait_for;
 
-/// The top folder of each volume that is mounted, in order. The application may rename what leads
-/// to one, or mount over it.
-static MOUNTED: Mutex<Vec<File>> = Mutex::new(Vec::new());
+/// e2fsck's own folder. `initdb` and its like refuse a volume that shows it.
+pub const LOST_AND_FOUND: &str = "lost+found";
 
-struct Volume<'a> {
-    disk: Disk<'a>,
-    target: &'a Path,
+static MOUNTED: Mutex<Vec<Mounted>> = Mutex::new(Vec::new());
+
+/// A volume in use.
+struct Mounted {
+    target: PathBuf,
+    /// Its top folder. The application may rename what leads there, or mount over it.
+    top: File,
+    /// The folder of a root on disk that it hides.
+    hidden: Option<File>,
 }
 
+/// What is mounted on a folder.
+enum Source<'a> {
+    Volume(Disk<'a>),
+    Share(usize, &'a Share),
+}
+
+/// Mounts the volumes, and the host's folders among them.
 pub fn mount(boot: &Boot) -> Result<()> {
-    for Volume { disk, target } in in_mount_order(boot) {
-        let device = wait_for(&format!("the disk for {}", target.display()), || disk.find())?;
-        fs::create_dir_all(target)?;
-        rustix::mount::mount(&device, target, "ext4", MountFlags::RELATIME, None).with_context(
-            || format!("cannot mount {} as ext4 on {}", device.display(), target.display()),
-        )?;
-        mounted().push(File::open(target)?);
+    for (target, source) in in_mount_order(boot) {
+        match source {
+            Source::Volume(disk) => mount_volume(boot, disk, target)?,
+            Source::Share(number, share) => shares::mount_one(number, share)?,
+        }
     }
     Ok(())
 }
 
+fn mount_volume(boot: &Boot, disk: Disk, target: &Path) -> Result<()> {
+    let device = wait_for(&format!("the disk for {}", target.display()), || disk.find())?;
+    let hidden = File::open(target).ok().filter(|_| !boot.root.is_empty());
+    fs::create_dir_all(target)?;
+    rustix::mount::mount(&device, target, "ext4", MountFlags::RELATIME, None).with_context(
+        || format!("cannot mount {} as ext4 on {}", device.display(), target.display()),
+    )?;
+    mounted().push(Mounted { target: target.to_owned(), top: File::open(target)?, hidden });
+
+    if !boot.root.is_empty() || !boot.setup.is_empty() {
+        // It stays if it holds anything.
+        let _ = fs::remove_dir(target.join(LOST_AND_FOUND));
+    }
+    Ok(())
+}
+
+/// Copies what the volume on `target` hides into it, if that is a part of a root on disk.
+pub fn give_first_contents(target: &Path) -> Result<()> {
+    let mounted = mounted();
+    let volume = mounted.iter().find(|volume| volume.target == target);
+    let Some(hidden) = volume.and_then(|volume| volume.hidden.as_ref()) else { return Ok(()) };
+    copy::folder(format!("/proc/self/fd/{}/", hidden.as_raw_fd()).as_ref(), target)
+        .with_context(|| format!("cannot fill the new volume on {}", target.display()))
+}
+
 /// Leaves every volume clean, even after one has failed. No other process may be running.
-pub fn close_all(boot: &Boot) -> Result<()> {
+pub fn close_all() -> Result<()> {
     let mut result = Ok(());
-    for (top, target) in mounted().drain(..).zip(folders(boot)).rev() {
-        let closed = close(&top).with_context(|| format!("cannot sync {}", target.display()));
-        result = result.and(closed);
+    for Mounted { target, top, .. } in mounted().drain(..).rev() {
+        restore_lost_and_found(&top);
+        result =
+            result.and(close(&top).with_context(|| format!("cannot sync {}", target.display())));
     }
     result
 }
 
 /// Where the volumes are mounted.
 pub fn folders(boot: &Boot) -> Vec<&Path> {
-    in_mount_order(boot).into_iter().map(|volume| volume.target).collect()
+    let volumes =
+        in_mount_order(boot).into_iter().filter(|(_, source)| matches!(source, Source::Volume(_)));
+    volumes.map(|(target, _)| target).collect()
+}
+
+/// A volume that is full goes without. It is its owner's, who may read all that is there.
+fn restore_lost_and_found(top: &File) {
+    if rustix::fs::mkdirat(top, LOST_AND_FOUND, 0o700.into()).is_ok()
+        && let Ok(stat) = top.metadata()
+    {
+        let (user, group) = (Uid::from_raw(stat.uid()), Gid::from_raw(stat.gid()));
+        let _ = rustix::fs::chownat(top, LOST_AND_FOUND, Some(user), Some(group), AtFlags::empty());
+    }
 }
 
 /// A read-only ext4 is as clean as an unmounted one, and may still be in use.
@@ -63,18 +115,21 @@ fn close(top: &File) -> Result<()> {
 }
 
 /// Parents come first, so that no volume hides another.
-fn in_mount_order(boot: &Boot) -> Vec<Volume<'_>> {
-    let mut volumes = Vec::new();
+fn in_mount_order(boot: &Boot) -> Vec<(&Path, Source<'_>)> {
+    let mut mounts = Vec::new();
     for (serial, target) in boot.volumes.iter().enumerate() {
-        volumes.push(Volume { disk: Disk::Serial(serial), target: path(target) });
+        mounts.push((path(target), Source::Volume(Disk::Serial(serial))));
     }
     for (device, target) in &boot.disks {
-        volumes.push(Volume { disk: Disk::Device(path(device)), target: path(target) });
+        mounts.push((path(target), Source::Volume(Disk::Device(path(device)))));
     }
-    volumes.sort_by_key(|volume| volume.target);
-    volumes
+    for (number, share) in boot.shares.iter().enumerate() {
+        mounts.push((path(&share.target), Source::Share(number, share)));
+    }
+    mounts.sort_by_key(|(target, _)| *target);
+    mounts
 }
 
-fn mounted() -> MutexGuard<'static, Vec<File>> {
+fn mounted() -> MutexGuard<'static, Vec<Mounted>> {
     MOUNTED.lock().unwrap_or_else(PoisonError::into_inner)
 }

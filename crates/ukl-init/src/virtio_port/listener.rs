@@ -1,6 +1,6 @@
 //! Acts on what the host sends while the application runs.
 
-use std::io::PipeWriter;
+use std::fs::File;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -39,7 +39,7 @@ impl Listener {
         Self { host, agent, timekeeper, tunnels: Tunnels::default(), is_thawing: false }
     }
 
-    pub fn listen(mut self, input: PipeWriter) {
+    pub fn listen(mut self, input: File) {
         let host = self.host.clone();
         let mut input = Input::feed(input, move || host.tell(ToHost::WantInput));
         while let Ok(frame) = self.host.receive() {
@@ -62,6 +62,7 @@ impl Listener {
             ToGuest::CloseInput => input.close(),
             ToGuest::CloseOutput(stream) => CLOSED[stream as usize].store(true, Ordering::Relaxed),
             ToGuest::Signal(signal) => main_process::signal(signal),
+            ToGuest::Resize(window) => input.resize(window),
             ToGuest::Kill => children::kill_all(),
             ToGuest::Peers(peers) => {
                 if let Err(error) = peers::record(&peers) {

@@ -42,7 +42,7 @@ fn run_application(boot: &Boot, host: &Host) -> Result<Exit> {
     };
 
     children::end_all();
-    let synced = volumes::close_all(boot);
+    let synced = volumes::close_all();
     relay.finish();
     synced?;
     host.tell(ToHost::Synced);

@@ -11,8 +11,8 @@ use super::host::Host;
 use super::listener::{Listener, is_closed};
 use super::timekeeper::Timekeeper;
 use crate::agent::Agent;
-use crate::process::streams::{OutputKind, Pumps, Streams};
-use crate::process::{application, crash, main_process};
+use crate::process::streams::{Kind, Pumps, Streams};
+use crate::process::{application, crash, health, main_process};
 
 /// One run of the application.
 pub struct Relay<'a> {
@@ -31,8 +31,12 @@ impl<'a> Relay<'a> {
 
     /// Starts the application, and returns as soon as it has ended.
     pub fn run(&mut self, boot: &Boot, timekeeper: Timekeeper) -> Result<Exit> {
-        let output_kind = if boot.terminal { OutputKind::Terminal } else { OutputKind::Pipe };
-        let Streams { child, input, outputs } = Streams::open(output_kind)?;
+        let kind = match boot.window {
+            Some(window) => Kind::Terminal(window),
+            None if boot.terminal => Kind::FlushedByLine,
+            None => Kind::Pipes,
+        };
+        let Streams { child, input, outputs } = Streams::open(kind)?;
         let host = self.host.clone();
         self.pumps = Some(outputs.pump(move |stream, chunk| send_output(&host, stream, chunk)));
 
@@ -48,6 +52,13 @@ impl<'a> Relay<'a> {
         self.announcer = Some(thread::spawn(move || host.tell(ToHost::Started)));
         if boot.keep_time {
             timekeeper.keep_asking(self.host.clone());
+        }
+        if let Some(check) = boot.health.clone() {
+            let (boot, host) = (boot.clone(), self.host.clone());
+            let report = move |problem: Option<_>| {
+                host.tell(problem.map_or(ToHost::Healthy, ToHost::Unhealthy))
+            };
+            thread::spawn(move || health::watch(&boot, &check, report));
         }
 
         let ending = main_process::wait(boot, application)?;

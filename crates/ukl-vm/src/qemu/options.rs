@@ -198,11 +198,12 @@ impl Options {
                     }
                 }
             }
-            Device::Folder(path) => {
+            Device::Folder { path, number, read_only } => {
                 let path = self.inherit_file(path)?;
-                let access = "security_model=none,multidevs=remap";
-                self.add("-fsdev", &format!("local,id=folder,path={path},{access}"));
-                self.add_virtio("9p", "fsdev=folder,mount_tag=folder");
+                let read_only = if read_only { "on" } else { "off" };
+                let access = format!("security_model=none,multidevs=remap,readonly={read_only}");
+                self.add("-fsdev", &format!("local,id=folder{number},path={path},{access}"));
+                self.add_virtio("9p", &format!("fsdev=folder{number},mount_tag=folder{number}"));
             }
             Device::Disk { image, serial } => {
                 let file = path_of(self.inherit(image)?);

@@ -1,4 +1,7 @@
 //! The command that starts a root, and the application that it leads to.
+//!
+//! The first process runs in ring 0 whatever it execs. So which program is the application matters
+//! only if a launcher forks, and a wrong guess costs only speed.
 
 use std::path::{Path, PathBuf};
 
@@ -9,14 +12,32 @@ use ukl_manifest::Workdir;
 
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// How an image starts.
+/// Programs that only run the command in their arguments.
+const WRAPPERS: [&str; 10] = [
+    "catatonit",
+    "docker-init",
+    "dumb-init",
+    "env",
+    "gosu",
+    "runuser",
+    "setpriv",
+    "su-exec",
+    "tini",
+    "tini-static",
+];
+const SHELLS: [&str; 4] = ["ash", "bash", "dash", "sh"];
+
+/// How many scripts are followed, one to the next.
+const MAX_DEPTH: usize = 8;
+
+/// How a root starts.
 pub struct Start {
     pub launch: Launch,
-    /// The executable to run in ring 0.
+    /// The executable that the command leads to.
     pub application: PathBuf,
 }
 
-/// Works out how the image starts. An `entrypoint` takes the place of its whole command.
+/// Works out how the root starts. An `entrypoint` takes the place of its whole command.
 pub fn start(
     tree: &Tree,
     config: &Config,
@@ -27,8 +48,8 @@ pub fn start(
     if let Some(program) = entrypoint {
         launch.command.push(program.to_owned());
     } else {
-        launch.command = config.entrypoint().clone().unwrap_or_default();
-        launch.default_args = config.cmd().clone().unwrap_or_default();
+        launch.command = config.process.entrypoint().clone().unwrap_or_default();
+        launch.default_args = config.process.cmd().clone().unwrap_or_default();
     }
     if launch.command.is_empty() {
         ensure!(
@@ -36,43 +57,92 @@ pub fn start(
             "it has no entrypoint or command; pass --entrypoint"
         );
         launch.command.push(launch.default_args.remove(0));
+        launch.is_replaceable = true;
     }
 
     let programs = Programs { tree, settings };
     let first = programs.require(&launch.command[0])?;
-    let first_arg = launch.command.get(1).or(launch.default_args.first());
-    let application = programs.application(&first, first_arg.map(String::as_str))?;
+    let executable = programs.executable_of(&first)?;
+    let words: Vec<_> =
+        launch.command.iter().chain(&launch.default_args).map(String::as_str).collect();
+    let application = programs.server(&words, MAX_DEPTH).unwrap_or(executable);
 
     launch.launcher = application != first;
     launch.command[0] = first.to_string_lossy().into_owned();
     Ok(Start { launch, application })
 }
 
-/// The image's programs, as its own `PATH` and working directory find them.
+/// The root's programs, as its own `PATH` and working directory find them.
 struct Programs<'a> {
     tree: &'a Tree,
     settings: &'a ImageSettings,
 }
 
 impl Programs<'_> {
-    /// The executable that running `program` leads to. A shell script is taken to start the
-    /// program that its first argument names, and any other script is its interpreter's work.
-    fn application(&self, program: &Path, first_arg: Option<&str>) -> Result<PathBuf> {
-        let Some(interpreter) = self.interpreter(program) else { return Ok(program.to_owned()) };
-        if interpreter.ends_with("sh")
-            && let Some(started) = first_arg.and_then(|name| self.find(name))
-        {
-            return match self.interpreter(&started) {
-                Some(interpreter) => self.require(&interpreter),
-                None => Ok(started),
+    /// The executable that the command `words` seems to end in, unless that is only a shell.
+    fn server(&self, words: &[&str], depth: usize) -> Option<PathBuf> {
+        let depth = depth.checked_sub(1)?;
+        let (first, args) = words.split_first()?;
+        let program = self.find(first)?;
+        if is_one_of(&program, &WRAPPERS) {
+            // Its own arguments come first, and a user's name may be a program's too.
+            let has_user = is_one_of(&program, &["gosu", "su-exec"]);
+            return (usize::from(has_user)..args.len())
+                .find_map(|skipped| self.server(&args[skipped..], depth));
+        }
+        if is_one_of(&program, &SHELLS) {
+            return match args {
+                [option, script, ..] if option.starts_with('-') && option.ends_with('c') => {
+                    self.last_server(script.split([';', '&', '|', '\n']), depth)
+                }
+                _ => self.server(args, depth),
             };
         }
-        self.require(&interpreter)
+        // Erlang's launcher is an executable, which execs the machine.
+        if let Some(machine) = self.erlang_machine().filter(|_| program.ends_with("erl")) {
+            return Some(machine);
+        }
+
+        let executable = self.executable_of(&program).ok()?;
+        if !is_one_of(&executable, &SHELLS) {
+            return Some(executable);
+        }
+        // An entrypoint's script runs its arguments, and any other script ends with an `exec`.
+        self.server(args, depth).or_else(|| {
+            let text = String::from_utf8_lossy(&self.tree.read(&program).ok()?).into_owned();
+            self.last_server(
+                text.lines().filter(|line| line.trim_start().starts_with("exec ")),
+                depth,
+            )
+        })
     }
 
-    /// The program that a script's `#!` line names, directly or through `env`.
-    fn interpreter(&self, path: &Path) -> Option<String> {
-        interpreter_words(&self.tree.read(path).ok()?).pop()
+    /// That of the last of the shell's `commands` that has one.
+    fn last_server<'c>(
+        &self,
+        commands: impl DoubleEndedIterator<Item = &'c str>,
+        depth: usize,
+    ) -> Option<PathBuf> {
+        commands.rev().find_map(|command| {
+            let words = command.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
+            let words: Vec<_> =
+                words.skip_while(|word| *word == "exec" || word.contains('=')).collect();
+            self.server(&words, depth)
+        })
+    }
+
+    fn erlang_machine(&self) -> Option<PathBuf> {
+        let libraries = self.tree.resolve(&self.find("erl")?).ok()?.parent()?.parent()?.to_owned();
+        let mut files = self.tree.below(&libraries).map(|(path, _)| path);
+        files.find(|path| path.ends_with("bin/beam.smp")).map(Path::to_owned)
+    }
+
+    /// The program itself, or a script's interpreter.
+    fn executable_of(&self, program: &Path) -> Result<PathBuf> {
+        match interpreter_words(&self.tree.read(program)?).pop() {
+            Some(interpreter) => self.require(&interpreter),
+            None => Ok(program.to_owned()),
+        }
     }
 
     fn require(&self, name: &str) -> Result<PathBuf> {
@@ -85,6 +155,48 @@ impl Programs<'_> {
         // An empty folder is the working directory.
         let folders = if name.contains('/') { "" } else { search_path };
         let mut candidates = folders.split(':').map(|folder| workdir.join(folder).join(name));
-        candidates.find(|path| self.tree.find(path).and_then(Node::data).is_some())
+        let is_program = |node: &Node| node.data().is_some() && node.meta.mode & 0o111 != 0;
+        candidates.find(|path| self.tree.find(path).is_some_and(is_program))
+    }
+}
+
+fn is_one_of(program: &Path, names: &[&str]) -> bool {
+    names.iter().any(|name| program.ends_with(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_server_is_found_behind_each_kind_of_launcher() {
+        let mut tree = Tree::default();
+        let scripts = [
+            ("/bin/entry", "#!/bin/sh\nexec \"$@\""),
+            ("/bin/wrapped", "#!/usr/bin/env sh\n  exec gosu other server \"$@\" &\nwait"),
+            ("/bin/broker", "#!/bin/sh\nexec erl -s"),
+            ("/bin/endless", "#!/bin/sh\nexec endless"),
+            ("/bin/web.py", "#!/usr/bin/env python"),
+        ];
+        let executables = "/bin/sh /bin/tini /bin/gosu /bin/server /bin/other /bin/python \
+                           /erlang/bin/erl /erlang/erts-1/bin/beam.smp";
+        for (path, text) in executables.split(' ').map(|path| (path, "")).chain(scripts) {
+            tree.insert(path.as_ref(), Node::file(Vec::from(text), 0o755)).unwrap();
+        }
+        tree.insert("/bin/erl".as_ref(), Node::link("/erlang/bin/erl")).unwrap();
+        let programs = Programs { tree: &tree, settings: &ImageSettings::default() };
+
+        for (words, server) in [
+            (&["server", "other"][..], Some("/bin/server")),
+            (&["entry", "server"], Some("/bin/server")),
+            (&["tini", "-g", "--", "entry", "wrapped"], Some("/bin/server")),
+            (&["/bin/sh", "-ec", "other && A=b exec server -x; true"], Some("/bin/server")),
+            (&["entry", "web.py"], Some("/bin/python")),
+            (&["entry", "broker"], Some("/erlang/erts-1/bin/beam.smp")),
+            (&["entry"], None),
+            (&["endless"], None),
+        ] {
+            assert_eq!(programs.server(words, MAX_DEPTH), server.map(PathBuf::from), "{words:?}");
+        }
     }
 }

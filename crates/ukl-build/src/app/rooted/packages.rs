@@ -62,36 +62,36 @@ struct Installed<'t> {
 }
 
 impl Installed<'_> {
+    /// By the first rule that gives one.
     fn main_program(&self) -> Result<String> {
-        let folders = program_folders(self.tree);
-        let files = folders.iter().flat_map(|folder| self.tree.list(folder));
-        let programs: BTreeSet<_> =
-            files.filter(|path| self.is_program(path)).map(|path| name_of(&path)).collect();
-        let is_on_path =
-            |path: &&PathBuf| folders.iter().any(|folder| path.parent() == Some(folder));
+        let on_path = self.programs_on_path();
         let own_files = self.files();
-        let own: BTreeSet<_> = own_files
-            .iter()
-            .filter(is_on_path)
-            .filter(|path| self.is_program(path))
-            .map(|path| name_of(path))
-            .collect();
+        let is_own = |path: &&PathBuf| own_files.contains(path);
+        let all: BTreeSet<_> = on_path.iter().map(|path| name_of(path)).collect();
+        let own: BTreeSet<_> = on_path.iter().filter(is_own).map(|path| name_of(path)).collect();
 
         let longest_prefix = |name: &str| {
-            let prefixes =
-                (SHORTEST_PREFIX..=name.len()).rev().filter_map(|length| name.get(..length));
-            prefixes.filter_map(|prefix| programs.get(prefix)).next().cloned()
+            let lengths = (SHORTEST_PREFIX..=name.len()).rev();
+            lengths.filter_map(|length| all.get(name.get(..length)?)).next().cloned()
         };
-        let only = own.first().filter(|_| own.len() == 1).cloned();
-        let found = programs.get(&self.name).cloned();
-        let found = found.or_else(|| own_files.iter().find_map(|path| self.service_program(path)));
-        let found = found.or(only).or_else(|| longest_prefix(&self.name));
-        let found =
-            found.or_else(|| self.provided_names().iter().find_map(|name| longest_prefix(name)));
+        let namesake = all.get(&self.name).cloned();
+        let found = namesake
+            .or_else(|| own_files.iter().find_map(|path| self.service_program(path)))
+            .or_else(|| own.first().filter(|_| own.len() == 1).cloned())
+            .or_else(|| longest_prefix(&self.name))
+            .or_else(|| self.provided_names().iter().find_map(|name| longest_prefix(name)));
         found.with_context(|| {
             let own = if own.is_empty() { "none".into() } else { Vec::from_iter(own).join(", ") };
             format!("name the program to run with --entrypoint; {} has {own} of its own", self.name)
         })
+    }
+
+    fn programs_on_path(&self) -> Vec<PathBuf> {
+        let files = program_folders(self.tree).into_iter().flat_map(|folder| {
+            let names = self.tree.list(&folder).into_iter().map(|path| name_of(&path));
+            Vec::from_iter(names.map(|name| folder.join(name)))
+        });
+        files.filter(|path| self.is_program(path)).collect()
     }
 
     fn is_program(&self, path: &Path) -> bool {
