@@ -81,7 +81,7 @@ impl Recipe {
 
         let mut prepare = command("sh");
         if let Some(package) = self.source.clone() {
-            let source = Source { origin: Origin::Apt(package), series: None, patches: Vec::new() };
+            let source = Source::from(Origin::Apt(package));
             builder.source(&source)?.unpack(job, &work.join("source"))?;
             prepare.env("SOURCE", work.join("source"));
         }

@@ -12,6 +12,7 @@ pub fn pass_sources(child: &mut Command, global: &Global) -> Result<()> {
     if let Some(list) = &global.reviewed {
         child.env("UKL_REVIEWED", absolute(list)?);
     }
+    child.envs(global.mirror.iter().map(|mirror| ("UKL_MIRROR", mirror)));
     pass_source(child, "UKL_LINUX_SOURCE", global.linux_source.as_ref())?;
     pass_source(child, "UKL_GLIBC_SOURCE", global.glibc_source.as_ref())
 }

@@ -13,6 +13,9 @@ use ukl_manifest::Mode;
 use crate::conformance::Conformance;
 use crate::sources::pass_sources;
 
+/// The guest tests that need only the two usual kernels, and no package's root.
+const QUICK: [&str; 5] = ["guard::", "operating::", "planning::", "running::", "volumes::"];
+
 /// The clients and debuggers that the guest tests drive.
 const TOOLS: &[Tool] = &[
     tool("/usr/lib/python3/dist-packages/prometheus_client", "python3-prometheus-client"),
@@ -53,8 +56,12 @@ const EXTENDED_TOOLS: &[Tool] = &[
 
 #[derive(Args)]
 pub struct Test {
-    /// Run only the Rust tests whose names contain this, and no conformance suite
+    /// Run only the Rust tests whose names contain this, whether quick or long
     filter: Option<String>,
+
+    /// Run all that the quick tests leave out, and a sample of each conformance suite
+    #[arg(long, conflicts_with_all = ["filter", "extended"])]
+    long: bool,
 
     /// Run the extended tests in place of the usual ones. They build several more kernels
     #[arg(long)]
@@ -77,18 +84,22 @@ impl Test {
 
         build_first_guests(global, ui)?;
 
-        let mut tests = crate::cargo(if self.extended {
+        let run = |words: &str| {
+            let mut tests = crate::cargo(&format!("test --workspace --all-features {words}"));
+            pass_sources(&mut tests, global)?;
+            crate::run(tests.args(&self.filter))
+        };
+        if self.extended {
             // One of them cleans the cache.
-            "test --workspace --all-features --test extended -- --test-threads=1"
-        } else {
-            "test --workspace --all-features --no-fail-fast --"
-        });
-        pass_sources(&mut tests, global)?;
-        crate::run(tests.args(&self.filter))?;
-        if self.filter.is_none() && !self.extended {
+            run("--test extended -- --test-threads=1")
+        } else if self.filter.is_some() {
+            run("--no-fail-fast --")
+        } else if self.long {
+            run(&format!("--no-fail-fast -- --skip {}", QUICK.join(" --skip ")))?;
             Conformance::sample().run(global, ui)
         } else {
-            Ok(())
+            run("--no-fail-fast --lib --bins")?;
+            run(&format!("--test guest -- {}", QUICK.join(" ")))
         }
     }
 }

@@ -2,6 +2,7 @@
 //! crates, and print. Only this crate and xtask print.
 
 mod commands;
+mod estimates;
 mod flags;
 mod report;
 mod target;

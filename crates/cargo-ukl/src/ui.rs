@@ -10,6 +10,8 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use ukl_host::{Event, Progress, interrupt};
 
+use crate::estimates;
+
 /// Without a terminal, a long stage says this often that it is alive.
 const HEARTBEAT: Duration = Duration::from_secs(30);
 
@@ -29,6 +31,9 @@ struct Stage {
     began: Instant,
     last_shown: Instant,
     bar: Option<ProgressBar>,
+    /// The lines of its log so far, and those that it is expected to have.
+    lines: u64,
+    expected: Option<u64>,
 }
 
 impl Stage {
@@ -82,8 +87,9 @@ impl Ui {
             self.note(title);
         }
         let mut stages = self.stages();
+        let expected = estimates::lines_of(title);
         let has_spinner = stages.iter().any(|stage| stage.bar.is_some());
-        let bar = (io::stderr().is_terminal() && !has_spinner).then(spinner);
+        let bar = (io::stderr().is_terminal() && !has_spinner).then(|| live_line(expected));
         let now = Instant::now();
         stages.push(Stage {
             thread: thread::current().id(),
@@ -91,6 +97,8 @@ impl Ui {
             began: now,
             last_shown: now,
             bar,
+            lines: 0,
+            expected,
         });
     }
 
@@ -101,11 +109,17 @@ impl Ui {
         };
         let brief: String =
             without_colours(line).trim().chars().filter(|c| !c.is_control()).take(70).collect();
+        stage.lines += 1;
+        // It never seems to have ended before it has.
+        let position = stage.expected.map(|all| (stage.lines.min(all * 99 / 100), all));
         if let Some(bar) = &stage.bar {
+            bar.set_position(position.map_or(0, |(done, _)| done));
             bar.set_message(brief);
         } else if stage.last_shown.elapsed() > HEARTBEAT {
             stage.last_shown = Instant::now();
-            print(&format!("  {} s: {brief}", stage.began.elapsed().as_secs()));
+            let share = position.map(|(done, all)| format!(", about {}%", 100 * done / all));
+            let share = share.unwrap_or_default();
+            print(&format!("  {} s{share}: {brief}", stage.began.elapsed().as_secs()));
         }
     }
 
@@ -144,11 +158,15 @@ pub fn output(text: &str) -> Result<()> {
     }
 }
 
-/// A live line that shows a stage's time and its latest output.
-fn spinner() -> ProgressBar {
-    let style = ProgressStyle::with_template("  {spinner} {elapsed:>3} {wide_msg:.dim}");
-    let bar =
-        ProgressBar::new_spinner().with_style(style.unwrap_or(ProgressStyle::default_spinner()));
+/// A live line that shows a stage's time and its latest output. If its `length` is known, it has a
+/// bar and an estimate too.
+fn live_line(length: Option<u64>) -> ProgressBar {
+    let template = match length {
+        Some(_) => "  [{bar:24}] {elapsed:>3}, about {eta} more  {wide_msg:.dim}",
+        None => "  {spinner} {elapsed:>3} {wide_msg:.dim}",
+    };
+    let style = ProgressStyle::with_template(template).unwrap_or(ProgressStyle::default_spinner());
+    let bar = ProgressBar::new(length.unwrap_or(0)).with_style(style.progress_chars("=> "));
     bar.enable_steady_tick(Duration::from_millis(120));
     bar
 }

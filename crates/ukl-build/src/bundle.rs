@@ -10,7 +10,7 @@ use ukl_host::{Key, files, sha256_of_file, tools};
 use ukl_manifest::{KernelOption, Mode};
 
 use crate::memory::Memory;
-use crate::{Builder, Contents, Gate, Program, kernel, link, recipe};
+use crate::{Builder, Contents, Gate, Libc, Program, kernel, libc, link, recipe};
 
 /// A file that is ready for the guest.
 struct Linked<'c> {
@@ -151,6 +151,7 @@ impl Builder<'_> {
 
     /// Records the versions of the tools and of glibc, and the kernel's patches.
     fn record_versions(&self, bundle: &mut Bundle, has_our_libc: bool) -> Result<()> {
+        let mode = bundle.mode;
         let versions = &mut bundle.versions;
         versions.insert("ukl".into(), env!("CARGO_PKG_VERSION").into());
         versions.insert("rustc".into(), self.rustc_version()?.into());
@@ -159,7 +160,8 @@ impl Builder<'_> {
         }
         if has_our_libc {
             let source = self.glibc_source()?;
-            versions.insert("glibc".into(), format!("2.36, from source {}", source.id));
+            let series = files::read_text(&self.libc(Libc::of(mode))?.join(libc::SERIES))?;
+            versions.insert("glibc".into(), format!("{series}, from source {}", source.id));
         }
         for patch in kernel::patches(&self.assets)? {
             let name = patch.file_name().unwrap_or_default().to_string_lossy().into();

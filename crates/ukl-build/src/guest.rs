@@ -47,6 +47,13 @@ pub fn cargo() -> Command {
     cargo
 }
 
+/// A `program` of the Rust that built this tool. The user's project may pin one that is too old.
+pub(crate) fn own_rust(program: &str) -> PathBuf {
+    Some(Path::new(env!("CARGO")).with_file_name(program))
+        .filter(|path| path.exists())
+        .unwrap_or(program.into())
+}
+
 impl Builder<'_> {
     /// The static executable that is the guest's PID 1.
     pub(crate) fn init(&self) -> Result<&Path> {
@@ -68,7 +75,9 @@ impl Builder<'_> {
         let title = format!("Building {package}");
         let entry = recipe::GUEST_CRATE.entry(self.cache, key, &title, |job, out| {
             let (target_dir, _lock) = self.cache.workspace("guest-crates", &title)?;
-            let mut cargo = cargo();
+            let mut cargo = process::command(own_rust("cargo"));
+            cargo.env("RUSTC", own_rust("rustc")).env_remove("RUSTUP_TOOLCHAIN");
+            cargo.args(self.cache.is_offline().then_some("--offline"));
             // The user's flags, such as target-cpu, are for the application.
             cargo.env("CARGO_ENCODED_RUSTFLAGS", "").current_dir(&self.assets);
             cargo.args(["rustc", "--profile=guest", "--target", TARGET, "-p", package]);

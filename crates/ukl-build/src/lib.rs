@@ -35,6 +35,7 @@ pub use program::Program;
 pub use root::Root;
 pub use root::packages::TOOLS as PACKAGE_TOOLS;
 pub use root::packages::install as install_packages;
+pub use sources::portable_entries;
 use ukl_bundle::Bundle;
 use ukl_host::{Cache, Key, tools};
 use ukl_manifest::{Mode, Origin};
@@ -51,6 +52,8 @@ pub struct Origins {
     pub glibc: Option<Origin>,
     /// The list of Linux's functions that have been reviewed.
     pub reviewed: Option<PathBuf>,
+    /// A URL that has each tarball, under its own name.
+    pub mirror: Option<String>,
 }
 
 /// Runs the stages of a build.
@@ -103,7 +106,7 @@ impl<'a> Builder<'a> {
     }
 
     fn rustc_version(&self) -> Result<&str> {
-        Ok(memo(&self.rustc_version, || tools::version("rustc"))?)
+        Ok(memo(&self.rustc_version, || tools::version(guest::own_rust("rustc")))?)
     }
 }
 

@@ -8,7 +8,7 @@ use ukl_host::process::{isolated, make_jobs};
 use ukl_host::{Job, files};
 use ukl_manifest::Mode;
 
-use crate::sources::require_series;
+use crate::sources::upstream;
 use crate::{Builder, memo, recipe};
 
 /// Which glibc. Both come from one source, with one set of flags.
@@ -46,7 +46,7 @@ const CONFIGURE: [&str; 8] = [
     "CFLAGS=-O2 -g1",
 ];
 
-/// glibc 2.36 does not build with `--disable-shared`, but make can be told to skip the shared half.
+/// glibc does not build with `--disable-shared`, but make can be told to skip the shared half.
 const STATIC_ONLY: [&str; 2] = ["object-suffixes=.o", "object-suffixes-for-libc=.o"];
 
 /// What is kept besides libc.a, by its path in the build folder.
@@ -61,6 +61,9 @@ const PRODUCTS: [&str; 6] = [
 
 /// Libraries that are now part of libc, but that build systems still ask for.
 pub(crate) const MERGED: [&str; 5] = ["anl", "dl", "pthread", "rt", "util"];
+
+/// The file in an entry that has its series, such as `2.36`.
+pub(crate) const SERIES: &str = "series";
 
 const EMPTY_ARCHIVE: &str = "!<arch>\n";
 
@@ -87,7 +90,7 @@ impl Builder<'_> {
             let work = Scratch::new(out.join("work"))?;
             let tree = work.path().join("source");
             source.unpack(job, &tree)?;
-            check_version(&tree)?;
+            files::write(&out.join(SERIES), series_of(&tree)?)?;
             files::copy_tree(&overlay, &tree.join("sysdeps"))?;
 
             let build = GlibcBuild { job, tree, objects: work.path().join("objects") };
@@ -156,9 +159,12 @@ fn shorten_compile(line: String) -> String {
     }
 }
 
-fn check_version(tree: &Path) -> Result<()> {
+/// It is an error if that is not supported.
+fn series_of(tree: &Path) -> Result<String> {
     let header = files::read_text(&tree.join("version.h")).unwrap_or_default();
     let version = header.lines().find_map(|line| line.strip_prefix("#define VERSION "));
     let version = version.context("the source is not glibc")?;
-    require_series("glibc", version.trim_matches('"'), "2.36")
+    let series = Vec::from_iter(version.trim_matches('"').split('.').take(2)).join(".");
+    upstream::glibc(&series)?;
+    Ok(series)
 }

@@ -56,6 +56,7 @@ pub const KERNEL: Recipe = Recipe {
     kind: "kernel",
     code: &[
         "ukl-build/kernel/function.rs",
+        "ukl-build/kernel/lean.rs",
         "ukl-build/kernel/mod.rs",
         "ukl-build/kernel/reviewed.rs",
         "ukl-build/kernel/tree.rs",
@@ -260,7 +261,7 @@ mod tests {
     ];
 
     /// These only choose the inputs of a stage, which are in its key, or make no entry.
-    const IN_NO_RECIPE: [&str; 15] = [
+    const IN_NO_RECIPE: [&str; 16] = [
         "app/cargo.rs",
         "app/find.rs",
         "app/manifest.rs",
@@ -276,6 +277,7 @@ mod tests {
         "sources/apt.rs",
         "sources/apt_sources.rs",
         "sources/mod.rs",
+        "sources/upstream.rs",
     ];
 
     #[test]
@@ -314,7 +316,7 @@ mod tests {
     #[test]
     fn no_entry_is_made_without_a_recipe() {
         // The cache's own tests make entries too.
-        for file in source_files().iter().filter(|file| file.path != *"ukl-host/cache.rs") {
+        for file in source_files().iter().filter(|file| file.path != *"ukl-host/cache/tests.rs") {
             let code: String = String::from_utf8_lossy(file.text).split_whitespace().collect();
             let makes_entry = code.contains("cache.entry(") || code.contains("cache().entry(");
             assert_eq!(makes_entry, file.path == *"ukl-build/recipe.rs", "{:?}", file.path);

@@ -62,7 +62,12 @@ impl Key {
 
     /// The key, as 20 hexadecimal digits.
     pub fn finish(self) -> String {
-        format!("{:x}", self.0.finalize())[..20].to_owned()
+        self.sha256()[..20].to_owned()
+    }
+
+    /// The whole hash, in hexadecimal.
+    pub fn sha256(self) -> String {
+        format!("{:x}", self.0.finalize())
     }
 }
 

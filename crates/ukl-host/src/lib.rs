@@ -7,6 +7,7 @@ mod key;
 pub mod log;
 pub mod process;
 mod progress;
+pub mod system;
 pub mod this_program;
 pub mod tools;
 

@@ -8,11 +8,12 @@ use std::{env, fmt};
 use anyhow::{Context, Result, ensure};
 
 use crate::process;
+use crate::system::Manager;
 
 /// Something that the host must have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tool {
-    /// A program's name, or the absolute path of a file.
+    /// A program's name, a static library's, or the absolute path of a file.
     pub name: &'static str,
     /// The Debian package that has it.
     pub package: &'static str,
@@ -44,6 +45,7 @@ const BUILD: &[Tool] = &[
     tool("make", "make"),
     tool("patch", "patch"),
     tool("bc", "bc"),
+    tool("cmp", "diffutils"),
     tool("bison", "bison"),
     tool("flex", "flex"),
     tool("gawk", "gawk"),
@@ -52,7 +54,8 @@ const BUILD: &[Tool] = &[
     tool("tar", "tar"),
     tool("xz", "xz-utils"),
     tool("/usr/include/gelf.h", "libelf-dev"),
-    tool("/usr/include/stdio.h", "libc6-dev"),
+    tool("libc.a", "libc6-dev"),
+    tool("libstdc++.a", "libstdc++-dev"),
 ];
 
 /// What building Linux, glibc and an application needs.
@@ -74,6 +77,13 @@ pub const VOLUME: &[Tool] = &[tool("mke2fs", "e2fsprogs")];
 pub fn find(name: &str) -> Option<PathBuf> {
     if name.starts_with('/') {
         return Some(PathBuf::from(name)).filter(|path| path.exists());
+    }
+    if name.ends_with(".a") {
+        let found =
+            process::output(process::command("gcc").arg(format!("-print-file-name={name}")));
+        return found
+            .ok()
+            .and_then(|path| path.trim_end().starts_with('/').then(|| path.trim_end().into()));
     }
     let is_executable = |path: &PathBuf| {
         path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
@@ -106,12 +116,17 @@ pub fn version(program: impl AsRef<Path>) -> Result<String> {
     Ok(text.lines().next().unwrap_or_default().to_owned())
 }
 
+/// The host's package manager.
+pub fn manager() -> Option<Manager> {
+    Manager::ALL.into_iter().find(|manager| find(manager.install_words()[0]).is_some())
+}
+
 /// The command that installs `tools`, as a user would type it.
 pub fn install_line(tools: &[Tool]) -> String {
     as_root(install_words(tools)).join(" ")
 }
 
-/// Installs `tools` with apt, through sudo unless this is root. Its output goes to standard error.
+/// Installs `tools`, through sudo unless this is root. Its output goes to standard error.
 pub fn install(tools: &[Tool]) -> Result<()> {
     let run = |words: Vec<&str>| {
         let words = as_root([vec!["env", "DEBIAN_FRONTEND=noninteractive"], words].concat());
@@ -121,16 +136,19 @@ pub fn install(tools: &[Tool]) -> Result<()> {
         command.status().with_context(|| format!("cannot run `{}`", words[0]))
     };
     // One unreachable repository fails the update, but need not fail the install.
-    run(vec!["apt-get", "update"])?;
+    if manager() == Some(Manager::Apt) {
+        run(vec!["apt-get", "update"])?;
+    }
     ensure!(run(install_words(tools))?.success(), "`{}` failed", install_line(tools));
     Ok(())
 }
 
 fn install_words(tools: &[Tool]) -> Vec<&'static str> {
-    let mut packages: Vec<_> = tools.iter().map(|tool| tool.package).collect();
+    let manager = manager().unwrap_or(Manager::Apt);
+    let mut packages: Vec<_> = tools.iter().map(|tool| manager.name_for(tool.package)).collect();
     packages.sort_unstable();
     packages.dedup();
-    [vec!["apt-get", "install", "-y", "--no-install-recommends"], packages].concat()
+    [manager.install_words(), &packages].concat()
 }
 
 fn as_root(mut words: Vec<&str>) -> Vec<&str> {

@@ -59,6 +59,14 @@ pub struct Source {
     pub series: Option<String>,
     /// Patches to apply with `patch -p1`.
     pub patches: Vec<PathBuf>,
+    /// What to take in its place, in order, if apt does not have it in that series.
+    pub others: Vec<Source>,
+}
+
+impl From<Origin> for Source {
+    fn from(origin: Origin) -> Self {
+        Self { origin, series: None, patches: Vec::new(), others: Vec::new() }
+    }
 }
 
 /// The table as it is written, with the keys of every kind of origin.
@@ -72,6 +80,8 @@ struct RawSource {
     series: Option<String>,
     #[serde(default)]
     patches: Vec<PathBuf>,
+    #[serde(default, rename = "else")]
+    others: Vec<Source>,
 }
 
 impl TryFrom<RawSource> for Source {
@@ -88,6 +98,9 @@ impl TryFrom<RawSource> for Source {
                 );
             }
         };
-        Ok(Self { origin, series: raw.series, patches: raw.patches })
+        if raw.others.iter().any(|other| !other.others.is_empty()) {
+            return Err("an `else` cannot have one of its own; list them in order".to_owned());
+        }
+        Ok(Self { origin, series: raw.series, patches: raw.patches, others: raw.others })
     }
 }

@@ -31,7 +31,7 @@ pub struct Conformance {
     /// The suites to run [default: all]
     suites: Vec<Suite>,
 
-    /// Run the fixed sample that `cargo xtask test` does
+    /// Run the fixed sample that `cargo xtask test --long` does
     #[arg(long)]
     sample: bool,
 

@@ -2,6 +2,7 @@
 
 mod analyze;
 mod build;
+mod cache;
 mod clean;
 mod compare;
 mod cp;
@@ -64,6 +65,9 @@ pub enum Command {
     Volume(volume::Volume),
     /// Check that this host can build and run guests
     Doctor(doctor::Doctor),
+    /// Carry the slow builds to another host
+    #[command(subcommand)]
+    Cache(cache::Cache),
     /// Remove cached builds
     Clean(clean::Clean),
 }
@@ -89,6 +93,7 @@ impl Command {
             Self::Stats(command) => command.run(),
             Self::Volume(command) => command.run(global, ui),
             Self::Doctor(command) => command.run(global, ui),
+            Self::Cache(command) => command.run(ui),
             Self::Clean(command) => command.run(ui),
         }
         .map(|()| 0)

@@ -101,7 +101,7 @@ struct CargoArgs {
     /// Fail if Cargo.lock would change
     #[arg(long)]
     locked: bool,
-    /// Keep cargo off the network
+    /// Download nothing, for cargo or for ukl
     #[arg(long)]
     offline: bool,
 }
@@ -114,6 +114,9 @@ impl AppArgs {
 
     /// Finds what APP names, with these flags over its manifest.
     pub fn find(&self, cache: &Cache) -> Result<Found> {
+        if self.cargo.offline {
+            cache.go_offline();
+        }
         let choices = Choices {
             package: self.cargo.package.clone(),
             libraries: self.library.clone(),
@@ -158,7 +161,7 @@ impl AppArgs {
             "--source needs a manifest with a build script"
         );
         let patches = manifest.source.take().map(|old| old.patches).unwrap_or_default();
-        manifest.source = Some(Source { origin, series: None, patches });
+        manifest.source = Some(Source { patches, ..origin.into() });
         Ok(())
     }
 

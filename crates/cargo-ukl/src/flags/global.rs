@@ -19,13 +19,17 @@ pub struct Global {
     #[arg(long, short, global = true)]
     pub yes: bool,
 
-    /// Linux 6.12 as a tree, a tarball or URL#sha256=HEX, in place of apt's
+    /// Linux 6.12 as a tree, a tarball or URL#sha256=HEX, in place of apt's or kernel.org's
     #[arg(long, global = true, env = "UKL_LINUX_SOURCE", value_name = "SOURCE")]
     pub linux_source: Option<Origin>,
 
-    /// glibc 2.36, in the same forms
+    /// glibc 2.36 or later, in the same forms
     #[arg(long, global = true, env = "UKL_GLIBC_SOURCE", value_name = "SOURCE")]
     pub glibc_source: Option<Origin>,
+
+    /// Download each tarball from this URL, under its own name
+    #[arg(long, global = true, env = "UKL_MIRROR", value_name = "URL")]
+    pub mirror: Option<String>,
 
     /// The list of Linux's functions that have been reviewed for the fast paths, in place of ukl's
     #[arg(long, global = true, env = "UKL_REVIEWED", value_name = "FILE")]
@@ -42,7 +46,7 @@ impl Global {
         let names: Vec<_> = missing.iter().map(|tool| tool.name).collect();
         let problem = format!("this host lacks {}", names.join(", "));
         let line = tools::install_line(&missing);
-        if tools::find("apt-get").is_none() {
+        if tools::manager().is_none() {
             bail!("{problem}\nOn Debian, this would install them:\n  {line}");
         }
         if !self.yes && !ui.confirm(&format!("{problem}\nRun `{line}`?"))? {
@@ -58,6 +62,7 @@ impl Global {
             linux: self.linux_source.clone(),
             glibc: self.glibc_source.clone(),
             reviewed: self.reviewed.clone(),
+            mirror: self.mirror.clone(),
         };
         Builder::new(cache, origins)
     }

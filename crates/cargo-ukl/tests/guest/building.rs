@@ -193,6 +193,7 @@ fn the_baseline_differs_only_in_ukl_and_the_kernel_builds_without_warnings() {
         linux: origin("UKL_LINUX_SOURCE"),
         glibc: origin("UKL_GLIBC_SOURCE"),
         reviewed: std::env::var_os("UKL_REVIEWED").map(Into::into),
+        mirror: std::env::var("UKL_MIRROR").ok(),
     };
     let kernel = ukl_build::Builder::new(&cache, origins)
         .unwrap()

@@ -110,8 +110,8 @@ fn an_unsupported_source_is_refused_by_name() {
     let folder = Folder::new();
     folder.write("linux/Makefile", "VERSION = 6\nPATCHLEVEL = 1\n");
     build_fails(&folder, "hello", &["--linux-source", "linux"], &["Linux 6.1 is not supported"]);
-    folder.write("glibc/version.h", "#define VERSION \"2.41\"\n");
-    build_fails(&folder, "hello", &["--glibc-source", "glibc"], &["glibc 2.41 is not supported"]);
+    folder.write("glibc/version.h", "#define VERSION \"2.31\"\n");
+    build_fails(&folder, "hello", &["--glibc-source", "glibc"], &["glibc 2.31 is not supported"]);
     folder.write(
         "ukl.toml",
         "[source]\napt = \"redis\"\nseries = \"3.2\"\n[build]\nscript = []\noutput = \"x\"",

@@ -6,6 +6,7 @@ mod endings;
 mod entrypoints;
 mod errors;
 mod guard;
+mod hosts;
 mod images;
 mod networks;
 mod operating;

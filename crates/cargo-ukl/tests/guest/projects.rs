@@ -88,7 +88,7 @@ fn compare_prepares_its_server_and_says_what_missed() {
 fn inspect_and_completions_describe_things() {
     assert_has(
         &ukl("inspect hello").succeeds(),
-        &["linux: 6.12", "glibc: 2.36", "0001-", "  vmlinux", "CONFIG_UKL=y"],
+        &["linux: 6.12", "glibc: 2.", "0001-", "  vmlinux", "CONFIG_UKL=y"],
     );
     assert_has(&ukl("completions bash").succeeds(), &["--kernel-profile", "copy-out"]);
 }

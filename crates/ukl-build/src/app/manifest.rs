@@ -90,11 +90,13 @@ impl App {
 fn host_paths(manifest: &mut Manifest) -> Vec<&mut PathBuf> {
     let mut paths = Vec::new();
     let of_dependencies = manifest.dependencies.iter_mut().map(|dependency| &mut dependency.source);
-    for source in of_dependencies.chain(&mut manifest.source) {
+    let mut sources = Vec::from_iter(of_dependencies.chain(&mut manifest.source));
+    while let Some(source) = sources.pop() {
         paths.extend(&mut source.patches);
         if let Origin::Path(path) = &mut source.origin {
             paths.push(path);
         }
+        sources.extend(&mut source.others);
     }
     paths.extend(manifest.files.values_mut());
     paths.extend(&mut manifest.kernel.config);

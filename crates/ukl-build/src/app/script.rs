@@ -38,8 +38,7 @@ impl Builder<'_> {
         for dependency in &app.manifest.dependencies {
             steps.push(self.step(&dependency.source, &dependency.script)?);
         }
-        let own_folder =
-            Source { origin: Origin::Path(app.dir.clone()), series: None, patches: vec![] };
+        let own_folder = Source::from(Origin::Path(app.dir.clone()));
         steps.push(self.step(app.manifest.source.as_ref().unwrap_or(&own_folder), script)?);
 
         let toolchain = self.toolchain()?;
@@ -78,8 +77,8 @@ impl Builder<'_> {
     }
 
     fn step(&self, source: &Source, script: &[String]) -> Result<Step> {
-        let patches = source.patches.clone();
-        Ok(Step { source: self.source(source)?, patches, script: script.join("\n") })
+        let (source, chosen) = self.choose_source(source)?;
+        Ok(Step { source, patches: chosen.patches.clone(), script: script.join("\n") })
     }
 }
 

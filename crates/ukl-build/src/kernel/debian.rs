@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use ukl_host::cache::Scratch;
 use ukl_host::process::command;
-use ukl_host::{Job, Key, files};
+use ukl_host::{Job, Key, files, system};
 
 use crate::{Builder, recipe};
 
@@ -49,15 +49,15 @@ pub struct DebianKernel {
 }
 
 impl Builder<'_> {
-    /// Debian 12's cloud kernel of the same `release` as ours, which a user would otherwise run.
+    /// Debian's cloud kernel of the same `release` as ours, which a user would otherwise run.
     pub fn debian_kernel(&self, release: &str) -> Result<DebianKernel> {
-        self.unpack_kernel(format!("linux-image-{release}+deb12-cloud-amd64"), &DRIVERS)
+        self.unpack_kernel(format!("linux-image-{release}+deb{}-cloud-amd64", debian()), &DRIVERS)
     }
 
-    /// Debian 12's general kernel of that `release`, with what it needs to run guests of its own.
+    /// Debian's general kernel of that `release`, with what it needs to run guests of its own.
     pub fn debian_host_kernel(&self, release: &str) -> Result<DebianKernel> {
         let modules = [&DRIVERS[..], &HOST_MODULES].concat();
-        self.unpack_kernel(format!("linux-image-{release}+deb12-amd64"), &modules)
+        self.unpack_kernel(format!("linux-image-{release}+deb{}-amd64", debian()), &modules)
     }
 
     fn unpack_kernel(&self, package: String, modules: &[&str]) -> Result<DebianKernel> {
@@ -73,6 +73,11 @@ impl Builder<'_> {
         let modules = modules.filter(|path| path.exists()).collect();
         Ok(DebianKernel { package, image: entry.join("vmlinuz"), modules })
     }
+}
+
+/// The number of the host's release.
+fn debian() -> String {
+    system::release_field("VERSION_ID")
 }
 
 fn keep_kernel(job: &Job, unpacked: &Path, modules: &[&str], out: &Path) -> Result<()> {

@@ -4,6 +4,7 @@
 mod config;
 mod debian;
 mod function;
+mod lean;
 mod packed;
 mod reviewed;
 mod specialize;
@@ -140,6 +141,9 @@ impl Builder<'_> {
         let reviewed = self.reviewed_list()?;
         let app_sources = app_sources(choice, ring0);
         let tree = tree::prepare(job, &source, &self.assets, &reviewed, &work, app_sources)?;
+        if !choice.config.is_empty() || !choice.profiles.is_empty() {
+            lean::fill_in(job, &source, &tree.path)?;
+        }
         let kbuild = Kbuild { tree, objects: work.join(objects_folder(choice)), _lock: lock };
 
         let config = self.config(choice, ring0)?;

@@ -12,6 +12,7 @@ use ukl_host::cache::Scratch;
 use ukl_host::process::command;
 use ukl_host::{Job, Key, files};
 
+use super::lean;
 use super::reviewed::{REVIEWED_HEADER, Review, ReviewedList};
 use crate::sources::{Fetched, require_series};
 
@@ -115,6 +116,7 @@ pub fn unpack(job: &Job, source: &Fetched, work: &Path) -> Result<PathBuf> {
     let tree = work.join(SOURCE);
     if !tree.exists() {
         source.unpack(job, &tree)?;
+        lean::thin_out(&tree)?;
     }
     if let Err(error) = check_version(&tree) {
         files::remove(&tree)?;

@@ -44,6 +44,7 @@ impl Root {
         let key = Key::default().with(&release).with(names.join(","));
         let dir = recipe::PACKAGE_ROOT.entry(cache, key, &title, |job, out| {
             tools::find("apt-get").context("packages come from apt, which this host lacks")?;
+            cache.require_network("each package")?;
             tools::require(&[TOOLS, squashfs::TOOLS].concat())?;
             let work = Scratch::new(out.join("work"))?;
             let archive = work.path().join("root.tar");

@@ -48,6 +48,7 @@ impl Root {
         let receipt = folder.join(&tag);
 
         if refresh || !receipt.exists() {
+            cache.require_network(reference.0)?;
             tools::require(TOOLS)?;
             let draft = receipt.with_extension("new");
             cache.stage(&format!("pull-{tag}"), &title, |job| {

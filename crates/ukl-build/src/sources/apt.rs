@@ -1,22 +1,40 @@
 //! apt without root: private package lists, derived from the host's own sources.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use ukl_host::cache::Scratch;
 use ukl_host::process::command;
-use ukl_host::{Job, Key, files, sha256_of_file, tools};
+use ukl_host::{Job, Key, files, interrupt, sha256_of_file, tools};
 
 use super::apt_sources::{self, Wanted};
 use super::require_series;
 use super::unpack::{Fetched, Form};
 use crate::{Builder, memo, recipe};
 
+/// An entry with this file records that apt has no such package.
+const ABSENT: &str = "absent";
+
+/// The host has no apt, or its repositories do not have what is wanted. This says what that is.
+#[derive(Debug)]
+pub struct NotInApt(String);
+
+impl fmt::Display for NotInApt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for NotInApt {}
+
 impl Builder<'_> {
-    /// The tarball that the binary package `package` installs under /usr/src.
-    pub(super) fn tarball_from_apt(&self, package: &str) -> Result<Fetched> {
-        let entry = self.pin(package, |job, out, mut apt| {
+    /// The tarball that the binary package `package` installs under /usr/src. Another `tag` gives
+    /// another pin.
+    pub(super) fn tarball_from_apt(&self, package: &str, tag: &str) -> Result<Fetched> {
+        let what = format!("{package} {tag}");
+        let entry = self.pin(what.trim_end(), ["download", package], |job, out, mut apt| {
             let scratch = Scratch::new(out.join("deb"))?;
             job.run(apt.args(["download", package]).current_dir(scratch.path()))?;
             let deb = find(scratch.path(), ".deb")?;
@@ -35,46 +53,65 @@ impl Builder<'_> {
 
     /// The `.deb` file of the binary package `package`.
     pub(crate) fn deb_from_apt(&self, package: &str) -> Result<PathBuf> {
-        let entry = self.pin(&format!("the package {package}"), |job, out, mut apt| {
-            job.run(apt.args(["download", package]).current_dir(out))
-        })?;
+        let entry = self.pin(
+            &format!("the package {package}"),
+            ["download", package],
+            |job, out, mut apt| job.run(apt.args(["download", package]).current_dir(out)),
+        )?;
         find(&entry, ".deb")
     }
 
     /// The source package `package`, with Debian's fixes.
     pub(super) fn package_from_apt(&self, package: &str, series: Option<&str>) -> Result<Fetched> {
         let what = format!("the source of {package}");
-        let entry = self.pin(&what, |job, out, mut apt| {
+        let entry = self.pin(&what, ["source", package], |job, out, mut apt| {
             job.run(apt.args(["source", "--download-only", package]).current_dir(out))
         })?;
         let dsc = find(&entry, ".dsc")?;
         if let Some(series) = series {
             let name = dsc.file_stem().unwrap_or_default().to_string_lossy();
             let (_, version) = name.split_once('_').unwrap_or_default();
-            require_series(package, version, series)?;
+            require_series(package, version, series)
+                .map_err(|error| NotInApt(error.to_string()))?;
         }
         Ok(Fetched { id: Key::default().with_content(&dsc)?.finish(), form: Form::Package(dsc) })
     }
 
-    /// The entry that `get` fills, with an `apt-get` whose package lists are up to date.
+    /// The entry that `get` fills, with an `apt-get` whose package lists are up to date. `request`
+    /// is what it will ask for.
     fn pin(
         &self,
         what: &str,
+        request: [&str; 2],
         get: impl FnOnce(&Job, &Path, Command) -> Result<()>,
     ) -> Result<PathBuf> {
+        ensure!(tools::find("apt-get").is_some(), NotInApt("this host has no apt".into()));
         let title = format!("Fetching {what}");
-        recipe::APT_PACKAGE.entry(self.cache, Key::default().with(what), &title, |job, out| {
-            ensure!(tools::find("apt-get").is_some(), "this host has no apt");
+        let key = Key::default().with(what);
+        let entry = recipe::APT_PACKAGE.entry(self.cache, key, &title, |job, out| {
             let (state, _lock) = self.cache.workspace("apt", &title)?;
+            if apt_sources::write(&state.join("sources"), Wanted::BinariesAndSources)?.is_empty() {
+                bail!(NotInApt("apt has no repositories for this release".into()));
+            }
+            self.cache.require_network(what)?;
             memo(&self.apt_updated, || {
-                apt_sources::write(&state.join("sources"), Wanted::BinariesAndSources)?;
                 for dir in ["lists/partial", "cache/archives/partial"] {
                     files::create_dir(&state.join(dir))?;
                 }
-                job.run(apt_get(&state).arg("update"))
+                // Without the option, a repository that cannot be reached would seem to be empty.
+                job.run(apt_get(&state).args(["update", "--error-on=any"]))
             })?;
-            get(job, out, apt_get(&state))
-        })
+
+            let trial = apt_get(&state).arg("--print-uris").args(request).output()?;
+            interrupt::check()?;
+            if trial.status.success() {
+                get(job, out, apt_get(&state))
+            } else {
+                files::write(&out.join(ABSENT), trial.stderr)
+            }
+        })?;
+        ensure!(!entry.join(ABSENT).exists(), NotInApt(format!("apt does not have {what}")));
+        Ok(entry)
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use ukl_host::files;
+use ukl_host::{files, system};
 
 /// Which kinds of package to ask the repositories for.
 #[derive(Clone, Copy)]
@@ -24,9 +24,7 @@ impl Wanted {
 
 /// The name of the host's release, such as `bookworm`.
 pub fn codename() -> Result<String> {
-    let release = files::read_text(Path::new("/etc/os-release"))?;
-    let codename = release.lines().find_map(|line| line.strip_prefix("VERSION_CODENAME="));
-    Ok(codename.unwrap_or_default().trim_matches('"').to_owned())
+    Ok(system::release_field("VERSION_CODENAME"))
 }
 
 /// Makes `folder` hold those repositories and no others, and returns its files.

@@ -4,15 +4,18 @@ mod apt;
 pub(crate) mod apt_sources;
 mod packages;
 mod unpack;
+pub(crate) mod upstream;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
+use ukl_host::cache::Portable;
 use ukl_host::process::command;
-use ukl_host::{Key, sha256_of_file, tools};
+use ukl_host::{Key, sha256_of_file, system, tools};
 use ukl_manifest::{Origin, Source};
 
+use self::apt::NotInApt;
 use self::unpack::Form;
 pub use self::unpack::{Fetched, apply_patch};
 use crate::{Builder, recipe};
@@ -20,30 +23,75 @@ use crate::{Builder, recipe};
 /// The kinds of cache entry that hold packages. Each pins their versions until it is removed.
 pub const PINS: [&str; 2] = [recipe::APT_PACKAGE.kind, recipe::PACKAGE_ROOT.kind];
 
+/// The kinds of entry that another cache can use: the slow ones, which no application has a part in.
+pub fn portable_entries() -> Portable<'static> {
+    Portable {
+        kinds: &[
+            recipe::DOWNLOAD.kind,
+            recipe::GLIBC.kind,
+            recipe::GUEST_CRATE.kind,
+            recipe::KERNEL.kind,
+        ],
+        kinds_of_system: &[recipe::APT_PACKAGE.kind],
+        system: ["ID", "VERSION_ID"].map(system::release_field).join(" "),
+    }
+}
+
 impl Builder<'_> {
     /// The source of Linux.
     pub fn linux_source(&self) -> Result<Fetched> {
-        self.system_source(self.origins.linux.as_ref(), "linux-source-6.12", "--linux-source")
+        let from_apt = || self.tarball_from_apt("linux-source-6.12", "");
+        self.system_source(self.origins.linux.as_ref(), from_apt, upstream::linux())
+            .context("cannot get Linux; name a tree, tarball or URL with --linux-source")
     }
 
-    /// The source of glibc.
+    /// The source of glibc. By default that is the host's series, whose symbols the host's other
+    /// static libraries need.
     pub fn glibc_source(&self) -> Result<Fetched> {
-        self.system_source(self.origins.glibc.as_ref(), "glibc-source", "--glibc-source")
+        let fetched = match &self.origins.glibc {
+            Some(named) => self.fetch(named, None, Key::with_metadata),
+            None => {
+                let series = system::glibc_series();
+                // The first release pinned Debian 12's under the package's name alone.
+                let tag = if series == "2.36" { "" } else { &series };
+                let from_apt = || self.tarball_from_apt("glibc-source", tag);
+                upstream::glibc(&series)
+                    .and_then(|origin| self.system_source(None, from_apt, origin))
+            }
+        };
+        fetched.context("cannot get glibc; name a tree, tarball or URL with --glibc-source")
     }
 
-    fn system_source(&self, named: Option<&Origin>, package: &str, flag: &str) -> Result<Fetched> {
-        match named {
-            // These trees are too big to read on every build.
-            Some(origin) => self.fetch(origin, None, Key::with_metadata),
-            None => self.tarball_from_apt(package).with_context(|| {
-                format!("cannot get {package} from apt; name a tree, tarball or URL with {flag}")
-            }),
+    fn system_source(
+        &self,
+        named: Option<&Origin>,
+        from_apt: impl FnOnce() -> Result<Fetched>,
+        upstream: Origin,
+    ) -> Result<Fetched> {
+        // These trees are too big to read on every build.
+        let fetch = |origin| self.fetch(origin, None, Key::with_metadata);
+        match named.map_or_else(from_apt, fetch) {
+            Err(error) if error.is::<NotInApt>() => fetch(&upstream),
+            result => result,
         }
     }
 
     /// The source of an application or of one of its libraries.
     pub fn source(&self, source: &Source) -> Result<Fetched> {
-        self.fetch(&source.origin, source.series.as_deref(), Key::with_content)
+        Ok(self.choose_source(source)?.0)
+    }
+
+    /// The first of `source` and its alternatives that this host can have.
+    pub(crate) fn choose_source<'s>(&self, source: &'s Source) -> Result<(Fetched, &'s Source)> {
+        let mut others = source.others.iter();
+        let mut chosen = source;
+        loop {
+            let fetched = self.fetch(&chosen.origin, chosen.series.as_deref(), Key::with_content);
+            match others.next() {
+                Some(next) if fetched.as_ref().is_err_and(Error::is::<NotInApt>) => chosen = next,
+                _ => return Ok((fetched?, chosen)),
+            }
+        }
     }
 
     /// `hash_path` says how a folder or a tarball on this machine is recognised.
@@ -72,14 +120,23 @@ impl Builder<'_> {
     }
 
     fn download(&self, url: &str, sha256: &str) -> Result<PathBuf> {
+        let name = url.rsplit('/').next().unwrap_or(url);
+        let url = &match &self.origins.mirror {
+            Some(mirror) => format!("{}/{name}", mirror.trim_end_matches('/')),
+            None => url.to_owned(),
+        };
         let key = Key::default().with(sha256);
         let title = format!("Downloading {url}");
         let entry = recipe::DOWNLOAD.entry(self.cache, key, &title, |job, out| {
-            let curl =
-                tools::find("curl").context("a download needs `curl`, which is not installed")?;
+            if !url.starts_with("file:") {
+                self.cache.require_network(name)?;
+            }
+            tools::require(&[tools::tool("curl", "curl")])?;
             let tarball = out.join("tarball");
             let flags = ["--fail", "--location", "--silent", "--show-error", "--globoff", "--url"];
-            job.run(command(curl).args(flags).arg(url).arg("--output").arg(&tarball))?;
+            job.run(
+                command("curl").arg("--retry=3").args(flags).arg(url).arg("--output").arg(&tarball),
+            )?;
 
             let found = sha256_of_file(&tarball)?;
             ensure!(

@@ -3,29 +3,44 @@
 //! An entry is made in a folder of another name and then renamed, so it is whole or absent.
 //! A lock per entry makes a second build wait for the first and use its result.
 
+mod limit;
+#[cfg(test)]
+mod tests;
+mod transfer;
+
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use self::limit::User;
+pub use self::transfer::Portable;
 use crate::{Event, Job, Key, Progress, files, interrupt};
 
 /// The variable that moves the cache.
 pub const DIR_VARIABLE: &str = "UKL_CACHE_DIR";
 
+/// The variable that sets its size, and the default.
+const LIMIT_VARIABLE: &str = "UKL_CACHE_LIMIT";
+const DEFAULT_LIMIT: &str = "20G";
+
+/// The variable that forbids downloads.
+const OFFLINE_VARIABLE: &str = "UKL_OFFLINE";
+
 /// The folders that the cache makes. It never removes anything else.
-const AREAS: [&str; 3] = ["store", "work", "logs"];
+const AREAS: [&str; 4] = ["store", "work", "logs", "sizes"];
 
-/// Beyond this many of a kind, entries go once they have been unused for [`KEEP_FOR`].
-const KEEP: usize = 16;
-const KEEP_FOR: Duration = Duration::from_secs(6 * 3600);
+/// The cache is trimmed when it is closed, and after this many new entries.
+const TRIM_INTERVAL: usize = 50;
 
-/// The same limit, for logs.
+/// Beyond this many, logs go once they are older than [`KEEP_FOR`].
 const KEEP_LOGS: usize = 200;
+const KEEP_FOR: Duration = Duration::from_secs(6 * 3600);
 
 /// How often a build that waits for a lock tries again.
 const LOCK_POLL: Duration = Duration::from_millis(50);
@@ -36,6 +51,12 @@ pub struct Cache<'a> {
     progress: &'a dyn Progress,
     /// Every process that has the cache open shares a lock on this file.
     in_use: File,
+    user: User,
+    /// In bytes.
+    limit: u64,
+    /// How often it has grown since it was opened.
+    additions: AtomicUsize,
+    is_offline: AtomicBool,
 }
 
 impl<'a> Cache<'a> {
@@ -56,7 +77,33 @@ impl<'a> Cache<'a> {
         files::create_dir(&root.join("locks"))?;
         let in_use = File::create(root.join("locks/cache"))?;
         in_use.lock_shared()?;
-        Ok(Self { root, progress, in_use })
+        let offline =
+            env::var_os(OFFLINE_VARIABLE).is_some_and(|value| value != "" && value != "0");
+        Ok(Self {
+            user: User::new(&root)?,
+            root,
+            progress,
+            in_use,
+            limit: chosen_limit()?,
+            additions: AtomicUsize::new(0),
+            is_offline: offline.into(),
+        })
+    }
+
+    /// Forbids downloads.
+    pub fn go_offline(&self) {
+        self.is_offline.store(true, Relaxed);
+    }
+
+    /// Whether downloads are forbidden.
+    pub fn is_offline(&self) -> bool {
+        self.is_offline.load(Relaxed)
+    }
+
+    /// Fails if `what`, which the cache lacks, may not be downloaded.
+    pub fn require_network(&self, what: &str) -> Result<()> {
+        ensure!(!self.is_offline(), "{what} must be downloaded, and ukl is offline");
+        Ok(())
     }
 
     /// Where the cache is.
@@ -80,6 +127,7 @@ impl<'a> Cache<'a> {
         let name = format!("{kind}-{}", key.finish());
         let entries = self.entries_of(kind);
         let entry = entries.join(&name);
+        self.user.claim(&entry)?;
         if !entry.exists() {
             let _lock = self.lock(&name, title)?;
             // Another build may have made it while this one waited.
@@ -89,13 +137,20 @@ impl<'a> Cache<'a> {
                 files::create_dir(&entries)?;
                 // A crash of the host must not leave a whole name on files that are not.
                 sync_files(partial.path())?;
+                self.user.forget_size(&entry)?;
                 files::rename(partial.path(), &entry)?;
-                prune(&entries, KEEP);
+                if self.additions.fetch_add(1, Relaxed) % TRIM_INTERVAL == TRIM_INTERVAL - 1 {
+                    self.user.trim(self.limit)?;
+                }
             }
         }
-        // Pruning takes this for the time of its last use.
-        File::open(&entry)?.set_modified(SystemTime::now())?;
+        self.note_use(&entry)?;
         Ok(entry)
+    }
+
+    /// The time of an entry's folder, or of a workspace's, is that of its last use.
+    fn note_use(&self, folder: &Path) -> Result<()> {
+        Ok(File::open(folder)?.set_modified(SystemTime::now())?)
     }
 
     /// Runs a stage whose result is not an entry.
@@ -112,13 +167,15 @@ impl<'a> Cache<'a> {
     pub fn workspace(&self, name: &str, title: &str) -> Result<(PathBuf, File)> {
         let lock = self.lock(&format!("work-{name}"), title)?;
         let path = self.root.join("work").join(name);
+        self.user.claim(&path)?;
         files::create_dir(&path)?;
+        self.note_use(&path)?;
         Ok((path, lock))
     }
 
     /// The path for a log. Old logs make way for it.
     pub fn log_path(&self, name: &str) -> PathBuf {
-        prune(&self.root.join("logs"), KEEP_LOGS);
+        prune_logs(&self.root.join("logs"));
         self.root.join("logs").join(format!("{name}.log"))
     }
 
@@ -175,6 +232,14 @@ impl<'a> Cache<'a> {
     }
 }
 
+impl Drop for Cache<'_> {
+    fn drop(&mut self) {
+        if self.additions.load(Relaxed) > 0 {
+            let _ = self.user.trim(self.limit);
+        }
+    }
+}
+
 /// A new, empty folder that is removed on drop.
 pub struct Scratch(PathBuf);
 
@@ -205,8 +270,7 @@ fn sync_files(dir: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Removes all but the `keep` newest things in `dir`, sparing any in recent use.
-fn prune(dir: &Path, keep: usize) {
+fn prune_logs(dir: &Path) {
     let Ok(listing) = fs::read_dir(dir) else { return };
     let mut by_last_use = Vec::new();
     for entry in listing.flatten() {
@@ -215,14 +279,19 @@ fn prune(dir: &Path, keep: usize) {
         }
     }
     by_last_use.sort();
-    for (last_use, path) in by_last_use.iter().rev().skip(keep) {
-        let is_stale = last_use.elapsed().is_ok_and(|age| age > KEEP_FOR);
-        // It moves first, so that an interrupted removal leaves no partial entry.
-        let trash = path.with_extension("old");
-        if is_stale && fs::rename(path, &trash).is_ok() {
-            let _ = files::remove(&trash);
+    for (last_use, path) in by_last_use.iter().rev().skip(KEEP_LOGS) {
+        if last_use.elapsed().is_ok_and(|age| age > KEEP_FOR) {
+            let _ = files::remove(path);
         }
     }
+}
+
+fn chosen_limit() -> Result<u64> {
+    let text = env::var(LIMIT_VARIABLE).unwrap_or(DEFAULT_LIMIT.into());
+    let limit = parse_size::Config::new().with_binary().parse_size(&text);
+    limit.with_context(|| {
+        format!("{LIMIT_VARIABLE} is `{text}`, not a size such as {DEFAULT_LIMIT}")
+    })
 }
 
 fn suits_kbuild(path: &Path) -> bool {
@@ -252,69 +321,4 @@ fn default_root() -> Result<PathBuf> {
         fallback.display()
     );
     Ok(fallback)
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::atomic::{AtomicUsize, Ordering};
-
-    use super::*;
-    use crate::Silent;
-
-    #[test]
-    fn builds_at_once_share_one_result() {
-        let dir = tempfile::tempdir().unwrap();
-        let builds = AtomicUsize::new(0);
-        let build = || {
-            let cache = Cache::open_at(dir.path(), &Silent).unwrap();
-            let make = |_: &Job, out: &Path| {
-                builds.fetch_add(1, Ordering::SeqCst);
-                thread::sleep(Duration::from_millis(100));
-                files::write(&out.join("file"), "whole")
-            };
-            let entry = cache.entry("kind", Key::default(), "test", make).unwrap();
-            assert_eq!(files::read_text(&entry.join("file")).unwrap(), "whole");
-        };
-        thread::scope(|scope| {
-            for _ in 0..4 {
-                scope.spawn(build);
-            }
-        });
-        assert_eq!(builds.into_inner(), 1);
-    }
-
-    #[test]
-    fn a_failed_build_leaves_nothing() {
-        let dir = tempfile::tempdir().unwrap();
-        let cache = Cache::open_at(dir.path(), &Silent).unwrap();
-        let fail = |_: &Job, out: &Path| {
-            files::write(&out.join("half"), "")?;
-            bail!("no")
-        };
-        assert!(cache.entry("kind", Key::default(), "test", fail).is_err());
-
-        let entry = cache.entry("kind", Key::default(), "test", |_, _| Ok(())).unwrap();
-        assert_eq!(fs::read_dir(entry).unwrap().count(), 0);
-    }
-
-    #[test]
-    fn clearing_waits_its_turn_and_spares_other_files() {
-        let dir = tempfile::tempdir().unwrap();
-        files::write(&dir.path().join("mine"), "").unwrap();
-        let cache = Cache::open_at(dir.path(), &Silent).unwrap();
-        let entry = cache.entry("kind", Key::default(), "test", |_, _| Ok(())).unwrap();
-
-        let other = Cache::open_at(dir.path(), &Silent).unwrap();
-        assert!(cache.clear(None).unwrap_err().to_string().contains("another build"));
-        drop(other);
-        // A child that another test has forked shares the lock until it execs.
-        while cache.clear(None).is_err() {}
-        assert!(!entry.exists() && dir.path().join("mine").exists());
-    }
-
-    #[test]
-    fn a_path_that_kbuild_refuses_is_named() {
-        let error = Cache::open_at(Path::new("/a b"), &Silent).err().unwrap();
-        assert!(error.to_string().contains("/a b"));
-    }
 }

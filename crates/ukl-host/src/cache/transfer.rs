@@ -1,0 +1,119 @@
+//! Entries on their way from one cache to another: a tar archive, compressed with zstd.
+//!
+//! It has `contents.json`, and a folder `KIND/NAME` for each entry.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+
+use super::{Cache, Scratch, sync_files};
+use crate::{Key, files, interrupt};
+
+const CONTENTS: &str = "contents.json";
+
+/// The newest format that this release writes and reads.
+const VERSION: u32 = 1;
+
+/// Which kinds of entry are worth carrying.
+pub struct Portable<'a> {
+    /// Those whose names cover all their inputs.
+    pub kinds: &'a [&'a str],
+    /// Those that depend on `system` as well.
+    pub kinds_of_system: &'a [&'a str],
+    /// The host's distribution and release.
+    pub system: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    version: u32,
+    system: String,
+    /// Each entry's SHA-256, by its kind and then its name.
+    entries: BTreeMap<String, BTreeMap<String, String>>,
+}
+
+impl Cache<'_> {
+    /// Writes the archive `file`, and returns its count of entries.
+    pub fn export(&self, portable: &Portable, file: &Path) -> Result<usize> {
+        let file = std::path::absolute(file)?;
+        let mut draft = tempfile::Builder::new();
+        let draft = draft.permissions(Permissions::from_mode(0o666));
+        let draft = draft.tempfile_in(file.parent().unwrap_or(&file))?;
+        let mut encoder = zstd::Encoder::new(draft.as_file(), 0)?;
+        encoder.include_checksum(true)?;
+        let mut archive = tar::Builder::new(encoder);
+        archive.follow_symlinks(false);
+
+        let system = portable.system.clone();
+        let mut contents = Contents { version: VERSION, system, entries: BTreeMap::new() };
+        for &kind in portable.kinds.iter().chain(portable.kinds_of_system) {
+            for entry in fs::read_dir(self.entries_of(kind)).into_iter().flatten() {
+                interrupt::check()?;
+                let path = entry?.path();
+                let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+                self.user.claim(&path)?;
+                archive.append_dir_all(Path::new(kind).join(&name), &path)?;
+                contents.entries.entry(kind.into()).or_default().insert(name, digest(&path)?);
+            }
+        }
+        let count = contents.entries.values().map(BTreeMap::len).sum();
+        ensure!(count > 0, "the cache has nothing to export; build something first");
+
+        let listing = NamedTempFile::new()?;
+        serde_json::to_writer(&listing, &contents)?;
+        archive.append_path_with_name(listing.path(), CONTENTS)?;
+        archive.into_inner()?.finish()?;
+        draft.persist(&file)?;
+        Ok(count)
+    }
+
+    /// Adds what the archive `file` has and the cache lacks, and returns the count of those entries.
+    /// If any is damaged, none is added.
+    pub fn import(&self, portable: &Portable, file: &Path) -> Result<usize> {
+        let (work, _lock) = self.workspace("import", "Importing")?;
+        let unpacked = Scratch::new(work.join("archive"))?;
+        let mut archive = tar::Archive::new(zstd::Decoder::new(File::open(file)?)?);
+        archive.set_preserve_permissions(true);
+        archive
+            .unpack(unpacked.path())
+            .context("it is cut short, or is not from `cache export`")?;
+
+        let contents = fs::read(unpacked.path().join(CONTENTS)).context("it has no list")?;
+        let contents: serde_json::Value = serde_json::from_slice(&contents)?;
+        ensure!(contents["version"] == VERSION, "it is from a newer release of ukl");
+        let Contents { system, entries, .. } = serde_json::from_value(contents)?;
+
+        let mut moves = Vec::new();
+        for (kind, digests) in &entries {
+            let is_for_us = portable.kinds.contains(&kind.as_str())
+                || (portable.kinds_of_system.contains(&kind.as_str()) && system == portable.system);
+            for (name, expected) in digests.iter().filter(|_| is_for_us) {
+                let is_plain =
+                    name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+                let source = unpacked.path().join(kind).join(name);
+                ensure!(is_plain && digest(&source)? == *expected, "{name} is damaged");
+                moves.push((source, self.entries_of(kind).join(name)));
+            }
+        }
+
+        moves.retain(|(_, entry)| !entry.exists());
+        for (source, entry) in &moves {
+            self.user.claim(entry)?;
+            self.user.forget_size(entry)?;
+            sync_files(source)?;
+            files::create_dir(entry.parent().unwrap_or(entry))?;
+            files::rename(source, entry)?;
+            self.note_use(entry)?;
+        }
+        Ok(moves.len())
+    }
+}
+
+fn digest(entry: &Path) -> Result<String> {
+    Ok(Key::default().with_content(entry)?.sha256())
+}
