@@ -23,12 +23,16 @@ pub struct Invocation {
     pub args: Vec<OsString>,
     /// Its working directory.
     pub folder: OsString,
+    /// The variables of the host's that it has passed on to the guest.
+    pub variables: Vec<(OsString, OsString)>,
+    /// The files that it has read secrets from.
+    pub secrets: Vec<OsString>,
 }
 
 impl Invocation {
     /// The command with these `args` in `folder`.
     pub fn new(args: Vec<OsString>, folder: OsString) -> Self {
-        Self { version: VERSION, args, folder }
+        Self { version: VERSION, args, folder, variables: Vec::new(), secrets: Vec::new() }
     }
 
     /// Stores it in a guest's folder.

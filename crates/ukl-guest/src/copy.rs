@@ -54,19 +54,19 @@ impl Agent {
         let names_folder = host.as_os_str().as_bytes().ends_with(b"/");
         ensure!(host.is_dir() || !names_folder, "there is no folder {}", host.display());
         let host = match guest.file_name() {
-            Some(name) if host.is_dir() => host.join(name),
+            Some(_) if host.is_dir() => host.join(name_of(guest)?),
             _ => host.to_owned(),
         };
-        ensure!(!host.is_dir(), "{} exists already", host.display());
         let host = std::path::absolute(host)?;
-        let mut spool = Spool::new_in(host.parent().unwrap_or(&host), u64::MAX)?;
+        let mut spool =
+            Spool::new_in(host.ancestors().find(|path| path.is_dir()).unwrap_or(&host), u64::MAX)?;
 
         self.tell(Request::CopyOut(bytes(guest)));
         let mut tree = Tree::default();
         loop {
             match self.receive()? {
                 Frame::Message(Reply::Entry(entry)) => self.take(entry, &mut tree, &mut spool)?,
-                Frame::Message(Reply::Ready) => return tree.save(TOP.as_ref(), &host),
+                Frame::Message(Reply::Ready) => return merge(&tree, TOP.as_ref(), &host),
                 other => bail!("the guest's reply makes no sense: {other:?}"),
             }
         }
@@ -100,6 +100,16 @@ impl Agent {
         };
         tree.insert(&place(&details.path), Node { content, meta })
     }
+}
+
+/// Makes what `tree` has at `top` at the path `host`. A folder that is there gains the files.
+fn merge(tree: &Tree, top: &Path, host: &Path) -> Result<()> {
+    let is_folder = tree.get(top).is_some_and(|node| node.content == Content::Folder);
+    if !is_folder || !host.symlink_metadata().is_ok_and(|old| old.is_dir()) {
+        return tree.save(top, host);
+    }
+    let mut children = tree.list(top).into_iter();
+    children.try_for_each(|child| merge(tree, &child, &host.join(child.strip_prefix(top)?)))
 }
 
 /// One file's content, as it comes from the agent.

@@ -42,16 +42,19 @@ impl HostFiles {
         }
 
         let host_files = Self(additions);
-        host_files.check_visible(&Tree::default(), plan)?;
+        host_files.check_visible(&Tree::default(), &Secrets::default(), plan)?;
         Ok(host_files)
     }
 
-    /// Refuses a file that a volume would hide. The links of `root` may lead either elsewhere.
-    fn check_visible(&self, root: &Tree, plan: &Plan) -> Result<()> {
+    /// Refuses a file or a secret that a mount would hide. The links of `root` may lead either elsewhere.
+    fn check_visible(&self, root: &Tree, secrets: &Secrets, plan: &Plan) -> Result<()> {
         let mut whole = root.clone();
         Additions { files: self.0.files.clone(), ..Additions::default() }.add_to(&mut whole)?;
+        secrets.add_to(&mut whole)?;
         if let Some(problem) = hidden_by_volume(&whole.changes_from(root), &whole, plan) {
-            bail!("{problem}; put it there with `volume copy-in`, or choose another path");
+            bail!(
+                "{problem}; choose another path, or put it there; for a volume, use `volume copy-in`"
+            );
         }
         Ok(())
     }
@@ -97,7 +100,7 @@ impl Initramfs {
         if !host_files.is_empty() || !secrets.is_empty() {
             let root = bundle.root_on_disk()?;
             if defaults.is_image {
-                host_files.check_visible(&root, plan)?;
+                host_files.check_visible(&root, secrets, plan)?;
             }
             let mut whole = host_files.over(&root, &files)?;
             secrets.add_to(&mut whole)?;
@@ -165,6 +168,7 @@ fn hidden_by_volume(files: &Tree, whole: &Tree, plan: &Plan) -> Option<String> {
         let folder = mount.target.as_path();
         let real = whole.resolve(folder).ok()?;
         let (file, _) = files.below(&real).find(|(_, node)| node.content != Content::Folder)?;
-        Some(format!("the volume on {} hides {}", folder.display(), file.display()))
+        let kind = if plan.volumes.contains(mount) { "volume" } else { "shared folder" };
+        Some(format!("the {kind} on {} hides {}", folder.display(), file.display()))
     })
 }

@@ -18,6 +18,9 @@ pub struct Cp {
 
 impl Cp {
     pub fn run(self) -> Result<()> {
+        if self.source == "-" || self.target == "-" {
+            bail!("`cp` takes no stream; for that, use `exec NAME tar`");
+        }
         match (in_guest(&self.source), in_guest(&self.target)) {
             (Some((name, guest)), None) => detached::copy_out(name, guest, self.target.into()),
             (None, Some((name, guest))) => detached::copy_in(name, self.source.into(), guest),

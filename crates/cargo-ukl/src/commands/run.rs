@@ -64,7 +64,7 @@ impl Run {
 
         match claim {
             Some(claim) => {
-                let bundle = claim.keep(&bundle, guest.plan().snapshot.is_none())?;
+                let bundle = claim.keep(&bundle, guest.plan())?;
                 // A detached guest must not keep the cache from being cleaned.
                 drop(cache);
                 let events = report::events(ui, &bundle, guest.plan());

@@ -79,6 +79,28 @@ fn a_new_volume_gets_the_image_s_files_once() {
 }
 
 #[test]
+fn a_volume_that_was_too_small_is_filled_once_it_has_grown() {
+    let script = "mkdir data; for name in a b c; do seq 300000 >data/$name; done; ln -s data link";
+    let guests = with_image(script, json!({}));
+    guests.ukl("volume create disk --size 4M").succeeds();
+    let words = "run --timeout 300 image.tar --volume disk:/data";
+    guests.ukl(&format!("{words} --secret make:/link/key")).refuses(&["hides /data/key"]);
+
+    let mut run = guests.ukl(&format!("{words} -- sh -c"));
+    run.arg("cat /data/* | wc -l").refuses(&["cannot fill", "No space"]);
+    guests.ukl("volume grow disk --size 32M").succeeds();
+    assert_eq!(run.succeeds(), "900000\n");
+}
+
+#[test]
+fn the_command_may_come_from_a_shared_folder() {
+    let guests = with_image("", json!({ "WorkingDir": "/app", "Cmd": ["./start"] }));
+    let script = "mkdir app; printf '#!/bin/sh\\necho mine' >app/start; chmod +x app/start
+        cargo ukl run --timeout 300 image.tar --share app:/app";
+    assert_eq!(guests.shell(script).succeeds(), "mine\n");
+}
+
+#[test]
 fn a_dockerfile_s_health_check_and_stop_signal_apply() {
     let guests = Guests::new();
     let folder = tempfile::tempdir().unwrap();

@@ -19,7 +19,9 @@ fn with_server() -> Guests {
 fn a_guest_is_signalled_killed_started_and_restarted() {
     let guests = with_server();
     guests.ukl("volume create disk --size 16M").succeeds();
-    guests.ukl("run --timeout 900 -d --name g image.tar --volume disk:/data").succeeds();
+    guests.folder.write("variables", "INHERITED");
+    let words = "run --timeout 900 -d --name g image.tar --volume disk:/data --env-file variables";
+    guests.ukl(words).env("INHERITED", "once").succeeds();
     let last_line = || guests.ukl("logs g --tail 1").succeeds();
     eventually(|| last_line().starts_with("ring 0"));
     assert_eq!(guests.status()["ring0"], "server");
@@ -36,6 +38,7 @@ fn a_guest_is_signalled_killed_started_and_restarted() {
     guests.ukl("start g").current_dir("/").succeeds();
     eventually(|| last_line().starts_with("ring 0"));
     guests.ukl("restart g").succeeds();
+    assert_has(&guests.ukl("exec g env").succeeds(), &["INHERITED=once"]);
     guests.ukl("exec g cmp /etc/passwd /data/passwd").succeeds();
     eventually(|| guests.ukl("logs g").succeeds().matches("ring 0 as").count() == 3);
     assert_has(&guests.ukl("logs g").succeeds(), &["signal 3\n"]);
@@ -50,12 +53,14 @@ fn a_tree_comes_back_from_a_running_guest_as_it_went() {
         cargo ukl cp there g:/tmp; cargo ukl cp g:/tmp/there back
         cmp there/large back/twin
         list() { find $1 -printf '%P %y %m %n %T@ %l\n' | sort; }; list there >a; list back | diff a -
+        cargo ukl cp there/. g:/tmp; cargo ukl exec g test -k /tmp
+        rm back/large; cargo ukl cp g:/tmp/there/. back; cmp there/large back/large
         cargo ukl cp there/large g:/etc/group; cargo ukl exec g wc -l /etc/group"#;
     assert_eq!(guests.shell(script).succeeds(), "500000 /etc/group\n");
 
     guests.ukl("cp g:/none here").refuses(&["/none"]);
     guests.ukl("cp none g:/tmp").refuses(&["none"]);
-    guests.ukl("cp a g:/bin/server").refuses(&["/bin/server"]);
+    guests.ukl("cp a g:/bin/server").refuses(&["/bin/server is immutable"]);
     guests.ukl("cp a b").refuses(&["NAME:PATH"]);
 }
 
@@ -95,6 +100,8 @@ fn a_secret_is_in_the_guest_and_nowhere_else() {
 
     let search = "grep -rlaFf key -D skip state /proc/[0-9]*/cmdline /proc/[0-9]*/environ || true";
     assert_eq!(guests.shell(search).succeeds(), "");
+    fs::remove_file(guests.folder.join("key")).unwrap();
+    guests.ukl("restart g").refuses(&["cannot be read again"]);
     guests.ukl("snapshot g --out saved").refuses(&["secret"]);
     guests.ukl("run image.tar --secret /dev/zero:/key").refuses(&["limit of 1 MiB"]);
 }
@@ -124,6 +131,7 @@ print(os.waitstatus_to_exitcode(os.wait()[1]))"#;
     for words in ["run --tty image.tar --", "exec --tty g"] {
         assert_eq!(guests.shell(&format!("python3 driver.py cargo-ukl {words}")).succeeds(), "7\n");
     }
+    assert_has(&guests.shell("printf abc | cargo ukl exec --tty g wc -c").succeeds(), &["3\r\n"]);
 }
 
 #[test]

@@ -53,10 +53,13 @@ impl Root {
             let draft = receipt.with_extension("new");
             cache.stage(&format!("pull-{tag}"), &title, |job| {
                 // skopeo tries again after other network errors, but not after this one.
-                let mut tries = (0..TRIES).map(|_| reference.pull(job, &layout, &tag, &draft));
-                let is_cut_off = |error: &Error| format!("{error:#}").contains(CUT_OFF);
-                let last = tries.find(|result| !result.as_ref().is_err_and(is_cut_off));
-                last.with_context(|| format!("cannot pull {reference}: {CUT_OFF} {TRIES} times"))?
+                for _ in 1..TRIES {
+                    match reference.pull(job, &layout, &tag, &draft) {
+                        Err(error) if error.downcast_ref() == Some(&CUT_OFF) => {}
+                        result => return result,
+                    }
+                }
+                reference.pull(job, &layout, &tag, &draft)
             })?;
             files::rename(&draft, &receipt)?;
         }

@@ -59,12 +59,19 @@ pub fn wait(
     if ports.is_empty() {
         ports = guest_tcp_ports(&name.state()?.ports);
     }
-    abandon_after(timeout, move || {
-        while !answers(&name, &ports, &probe)? {
+    let guest = name.clone();
+    let waited = abandon_after(timeout, move || {
+        while !answers(&guest, &ports, &probe)? {
             thread::sleep(5 * POLL);
         }
         Ok(())
-    })
+    });
+    match name.state() {
+        Ok(State { phase: Phase::Running, health: Some(Health::Starting), .. }) => {
+            waited.context("the image's health check has not succeeded yet")
+        }
+        _ => waited,
+    }
 }
 
 fn answers(name: &Name, ports: &[u16], probe: &[OsString]) -> Result<bool> {

@@ -1,5 +1,6 @@
 //! A detached guest's folder: its lock, its record, and the socket to its supervisor.
 
+use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
@@ -155,7 +156,7 @@ impl Claim {
 
     /// A copy of `bundle` that lasts, whatever becomes of the cache or of the user's folder. If
     /// `can_start_again`, this process's own command is kept with it.
-    pub fn keep(&self, bundle: &Bundle, can_start_again: bool) -> Result<Bundle> {
+    pub fn keep(&self, bundle: &Bundle, plan: &crate::Plan) -> Result<Bundle> {
         let folder = self.name.folder()?;
         files::remove(&folder.join(invocation::FILE_NAME))?;
         // `bundle` may be the copy itself.
@@ -165,10 +166,18 @@ impl Claim {
         files::remove(&folder.join(BUNDLE_COPY))?;
         files::rename(&draft, &folder.join(BUNDLE_COPY))?;
 
-        if can_start_again {
+        if plan.snapshot.is_none() {
             // Cargo passes the subcommand's own name first.
             let args = env::args_os().skip(1).skip_while(|word| word == "ukl");
-            Invocation::new(args.collect(), env::current_dir()?.into()).write(&folder)?;
+            let mut invocation = Invocation::new(args.collect(), env::current_dir()?.into());
+            let is_passed_on = |(name, value): &(OsString, OsString)| {
+                plan.env.get(&name.clone().into()) == Some(&value.clone().into())
+            };
+            invocation.variables.extend(env::vars_os().filter(is_passed_on));
+            invocation
+                .secrets
+                .extend(plan.secrets.iter().map(|secret| secret.source.clone().into()));
+            invocation.write(&folder)?;
         }
         self.kept_bundle()
     }

@@ -58,16 +58,12 @@ pub fn start(name: &Name) -> Result<u8> {
     if name.is_running()? {
         return Ok(0);
     }
-    let Invocation { args, folder, .. } = invocation_of(name)?;
-    ensure!(
-        Path::new(&folder).is_dir(),
-        "{name} was started in {}, which is gone",
-        folder.display()
-    );
+    let Invocation { args, folder, variables, .. } = invocation_of(name)?;
     launch(
         Command::new(this_program::path()?)
             .args(args)
             .current_dir(folder)
+            .envs(variables)
             .env(SUPERVISOR_VARIABLE, AGAIN),
     )
 }
@@ -75,15 +71,18 @@ pub fn start(name: &Name) -> Result<u8> {
 /// Stops a guest if it is running, by force after `timeout`, and starts it again.
 pub fn restart(name: &Name, timeout: Duration) -> Result<u8> {
     invocation_of(name)?;
+    let has_only_timed_out =
+        |error: &anyhow::Error| error.is::<Failure>() && !error.is::<Unsynced>();
     if name.is_running()?
         && let Err(error) = stop(name, timeout)
-        && (!error.is::<Failure>() || error.is::<Unsynced>())
+        && !has_only_timed_out(&error)
     {
         return Err(error);
     }
     start(name)
 }
 
+/// The command that made the guest, if it can be run again.
 fn invocation_of(name: &Name) -> Result<Invocation> {
     let folder = name.folder()?;
     if !folder.join(invocation::FILE_NAME).exists() {
@@ -91,7 +90,19 @@ fn invocation_of(name: &Name) -> Result<Invocation> {
         name.state()?;
         bail!("{name} is from a snapshot or from an earlier release, so it needs `run` again");
     }
-    Invocation::read(&folder)
+    let invocation = Invocation::read(&folder)?;
+    let folder = Path::new(&invocation.folder);
+    ensure!(folder.is_dir(), "{name} was started in {}, which is gone", folder.display());
+    for secret in invocation.secrets.iter().map(|secret| folder.join(secret)) {
+        let is_stream =
+            ["/dev/fd", "/dev/stdin", "/proc"].iter().any(|top| secret.starts_with(top));
+        ensure!(
+            secret.is_file() && !is_stream,
+            "the secret {} cannot be read again, so {name} needs a new `run`",
+            secret.display()
+        );
+    }
+    Ok(invocation)
 }
 
 fn launch(command: &mut Command) -> Result<u8> {

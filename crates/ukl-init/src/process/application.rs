@@ -58,7 +58,8 @@ fn enter_workdir(boot: &Boot, user: Option<&User>) -> Result<()> {
 }
 
 fn spawn_application(boot: &Boot, user: Option<User>, streams: ChildEnds) -> Result<Child> {
-    let mut application = command::new(boot, user.as_ref(), &command::words_of_application(boot))?;
+    let words = command::words_of_application(boot, File::from(streams.stderr.try_clone()?))?;
+    let mut application = command::new(boot, user.as_ref(), &words)?;
     streams.attach_to(&mut application);
 
     let open_main_file = || File::options().write(true).open(MAIN_PROCESS_FILE);

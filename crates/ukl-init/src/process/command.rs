@@ -1,6 +1,6 @@
 //! How any process of the guest starts: its environment, its working directory and its user.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -43,14 +43,17 @@ pub fn beside_application(boot: &Boot, words: &[impl AsRef<[u8]>]) -> Result<Com
 }
 
 /// The application's command.
-pub fn words_of_application(boot: &Boot) -> Vec<&[u8]> {
+pub fn words_of_application(boot: &Boot, mut notes: impl Write) -> io::Result<Vec<&[u8]>> {
     let mut words: Vec<_> = boot.command.iter().map(Vec::as_slice).collect();
-    if let Some(place) = boot.default_program
-        && words.get(place + 1).is_some_and(|next| can_find(boot, next))
-    {
+    let Some(place) = boot.default_program else { return Ok(words) };
+    let [default, first, ..] = words[place..] else { return Ok(words) };
+    if can_find(boot, first) {
         words.remove(place);
+    } else if !first.starts_with(b"-") {
+        let (default, first) = (os_str(default).display(), os_str(first).display());
+        writeln!(notes, "ukl: the image has no program `{first}`, so that goes to {default}")?;
     }
-    words
+    Ok(words)
 }
 
 /// Whether [`new`] would find `program`.

@@ -60,6 +60,8 @@ pub struct Input {
     chunks: Option<Sender<Vec<u8>>>,
     /// The master, if it is a terminal.
     terminal: Option<File>,
+    /// Whether the last byte so far has left a line unfinished.
+    is_in_line: bool,
 }
 
 impl Streams {
@@ -155,11 +157,12 @@ impl Input {
                 want_more();
             }
         });
-        Self { chunks: Some(chunks), terminal }
+        Self { chunks: Some(chunks), terminal, is_in_line: false }
     }
 
     /// Queues a chunk. It is lost if either end has closed the input.
-    pub fn write(&self, chunk: Vec<u8>) {
+    pub fn write(&mut self, chunk: Vec<u8>) {
+        self.is_in_line = chunk.last().map_or(self.is_in_line, |byte| !b"\r\n".contains(byte));
         if let Some(chunks) = &self.chunks {
             let _ = chunks.send(chunk);
         }
@@ -168,7 +171,8 @@ impl Input {
     /// Ends the input, after the chunks that are queued.
     pub fn close(&mut self) {
         if self.terminal.is_some() {
-            self.write(vec![END_OF_FILE]);
+            // Within a line, the first only sends that line.
+            self.write(vec![END_OF_FILE; 1 + usize::from(self.is_in_line)]);
         }
         self.chunks = None;
     }

@@ -72,11 +72,13 @@ pub struct Maker {
     top: PathBuf,
     /// A folder's time changes as it fills, so these are described last.
     folders: Vec<Entry>,
+    /// Otherwise a folder that is there already keeps its owner and its mode.
+    describes_old_folders: bool,
 }
 
 impl Maker {
     pub fn new(top: PathBuf) -> Self {
-        Self { top, folders: Vec::new() }
+        Self { top, folders: Vec::new(), describes_old_folders: false }
     }
 
     /// Makes `entry`. For a file, `fill` writes the content.
@@ -88,10 +90,13 @@ impl Maker {
         let file = self.place(&entry.details.path);
         let unwritable = || format!("cannot write {}", file.display());
         if entry.kind == Kind::Folder {
-            if !file.is_dir() {
+            let is_new = !file.is_dir();
+            if is_new {
                 fs::create_dir(&file).with_context(unwritable)?;
             }
-            self.folders.push(entry);
+            if is_new || self.describes_old_folders {
+                self.folders.push(entry);
+            }
             return Ok(());
         }
 
@@ -100,6 +105,10 @@ impl Maker {
         let made = self.create(&draft, &entry, fill).and_then(|()| Ok(fs::rename(&draft, &file)?));
         if made.is_err() {
             let _ = fs::remove_file(&draft);
+        }
+        let code = |error: &anyhow::Error| error.downcast_ref::<io::Error>()?.raw_os_error();
+        if made.as_ref().err().and_then(code) == Some(libc::EPERM) {
+            return made.with_context(|| format!("{} is immutable code", file.display()));
         }
         made.with_context(unwritable)
     }
@@ -133,7 +142,7 @@ impl Maker {
 
 /// Copies all that is in the folder `from` into the folder `to`, which gets its owner and mode too.
 pub fn folder(from: &Path, to: &Path) -> Result<()> {
-    let mut maker = Maker::new(to.to_owned());
+    let mut maker = Maker { describes_old_folders: true, ..Maker::new(to.to_owned()) };
     walk(from, &mut |entry, source| {
         maker.make(entry, |out| Ok(io::copy(&mut File::open(source)?, out).map(drop)?))
     })?;

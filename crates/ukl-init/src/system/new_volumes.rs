@@ -100,6 +100,9 @@ fn stage(folder: &Path) -> Vec<u8> {
 
 /// The folders that lead to other mounts, or to the working directory, are init's own work.
 fn is_empty(boot: &Boot, folder: &Path) -> Result<bool> {
+    if volumes::is_half_filled(folder) {
+        return Ok(true);
+    }
     let mut mounted = volumes::folders(boot);
     mounted.extend(boot.shares.iter().map(|share| crate::bytes::path(&share.target)));
     for entry in fs::read_dir(folder)? {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
-use rustix::fs::{AtFlags, Gid, Uid};
+use rustix::fs::{AtFlags, Gid, Uid, XattrFlags};
 use rustix::io::Errno;
 use rustix::mount::MountFlags;
 use ukl_protocol::{Boot, Share};
@@ -19,6 +19,9 @@ use crate::devices::wait_for;
 
 /// e2fsck's own folder. `initdb` and its like refuse a volume that shows it.
 pub const LOST_AND_FOUND: &str = "lost+found";
+
+/// A volume's top folder has this attribute while it gets its first contents.
+const FILLING: &str = "trusted.ukl.filling";
 
 static MOUNTED: Mutex<Vec<Mounted>> = Mutex::new(Vec::new());
 
@@ -51,7 +54,7 @@ pub fn mount(boot: &Boot) -> Result<()> {
 fn mount_volume(boot: &Boot, disk: Disk, target: &Path) -> Result<()> {
     let device = wait_for(&format!("the disk for {}", target.display()), || disk.find())?;
     let hidden = File::open(target).ok().filter(|_| !boot.root.is_empty());
-    fs::create_dir_all(target)?;
+    fs::create_dir_all(target).with_context(|| format!("cannot create {}", target.display()))?;
     rustix::mount::mount(&device, target, "ext4", MountFlags::RELATIME, None).with_context(
         || format!("cannot mount {} as ext4 on {}", device.display(), target.display()),
     )?;
@@ -69,8 +72,18 @@ pub fn give_first_contents(target: &Path) -> Result<()> {
     let mounted = mounted();
     let volume = mounted.iter().find(|volume| volume.target == target);
     let Some(hidden) = volume.and_then(|volume| volume.hidden.as_ref()) else { return Ok(()) };
-    copy::folder(format!("/proc/self/fd/{}/", hidden.as_raw_fd()).as_ref(), target)
-        .with_context(|| format!("cannot fill the new volume on {}", target.display()))
+    let fill = || {
+        rustix::fs::setxattr(target, FILLING, b"", XattrFlags::empty())?;
+        copy::folder(format!("/proc/self/fd/{}/", hidden.as_raw_fd()).as_ref(), target)?;
+        rustix::fs::sync();
+        anyhow::Ok(rustix::fs::removexattr(target, FILLING)?)
+    };
+    fill().with_context(|| format!("cannot fill the new volume on {}", target.display()))
+}
+
+/// Whether an earlier boot began to give the volume on `target` its first contents, and failed.
+pub fn is_half_filled(target: &Path) -> bool {
+    rustix::fs::getxattr(target, FILLING, &mut [0; 0][..]).is_ok()
 }
 
 /// Leaves every volume clean, even after one has failed. No other process may be running.

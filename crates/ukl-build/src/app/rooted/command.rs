@@ -5,7 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use ukl_bundle::{ImageSettings, Launch};
 use ukl_image::{Config, Node, Tree, interpreter_words};
 use ukl_manifest::Workdir;
@@ -25,6 +25,7 @@ const WRAPPERS: [&str; 10] = [
     "tini",
     "tini-static",
 ];
+const SHELL: &str = "/bin/sh";
 const SHELLS: [&str; 4] = ["ash", "bash", "dash", "sh"];
 
 /// How many scripts are followed, one to the next.
@@ -45,23 +46,33 @@ pub fn start(
     entrypoint: Option<&str>,
 ) -> Result<Start> {
     let mut launch = settings.launch.clone();
-    if let Some(program) = entrypoint {
-        launch.command.push(program.to_owned());
-    } else {
-        launch.command = config.process.entrypoint().clone().unwrap_or_default();
-        launch.default_args = config.process.cmd().clone().unwrap_or_default();
+    let programs = Programs { tree, settings };
+    match entrypoint {
+        Some("") => {}
+        Some(program) => launch.command.push(program.to_owned()),
+        None => {
+            launch.command = config.process.entrypoint().clone().unwrap_or_default();
+            launch.default_args = config.process.cmd().clone().unwrap_or_default();
+        }
     }
     if launch.command.is_empty() {
-        ensure!(
-            !launch.default_args.is_empty(),
-            "it has no entrypoint or command; pass --entrypoint"
-        );
+        if launch.default_args.is_empty() {
+            programs.find(SHELL).context("it has no entrypoint or command; pass --entrypoint")?;
+            launch.default_args.push(SHELL.into());
+        }
         launch.command.push(launch.default_args.remove(0));
         launch.is_replaceable = true;
     }
 
-    let programs = Programs { tree, settings };
-    let first = programs.require(&launch.command[0])?;
+    let name = &launch.command[0];
+    if name.contains('/')
+        && programs.find(name).is_none()
+        && let Some(application) = programs.find(SHELL)
+    {
+        // It may come with a volume or a shared folder.
+        return Ok(Start { launch, application });
+    }
+    let first = programs.require(name)?;
     let executable = programs.executable_of(&first)?;
     let words: Vec<_> =
         launch.command.iter().chain(&launch.default_args).map(String::as_str).collect();
