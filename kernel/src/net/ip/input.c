@@ -75,6 +75,7 @@ static __always_inline bool is_plain_packet(const struct sk_buff *skb, const voi
 	return ip6->version == 6 && sizeof(*ip6) + ntohs(ip6->payload_len) == skb->len &&
 	       !ipv6_addr_is_multicast(&ip6->saddr) && !ipv6_addr_is_multicast(&ip6->daddr) &&
 	       !ipv6_addr_loopback(&ip6->saddr) && !ipv6_addr_loopback(&ip6->daddr) &&
+	       !ipv6_addr_v4mapped(&ip6->saddr) &&
 	       __in6_dev_get(skb->dev) && !READ_ONCE(__in6_dev_get(skb->dev)->cnf.disable_ipv6);
 }
 
