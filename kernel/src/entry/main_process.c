@@ -58,6 +58,11 @@ bool __ukl_is_of_launcher(void)
 		return false;
 
 	its = __task_cred(launcher);
+	/* Pairs with commit_creds(). These may already be the application's. */
+	smp_rmb();
+	if (!READ_ONCE(is_launcher))
+		return false;
+
 	return uid_eq(its->euid, its->uid) && uid_eq(current_uid(), its->uid) &&
 	       uid_eq(current_euid(), its->uid);
 }
