@@ -39,27 +39,32 @@ impl Ps {
 
 fn table(guests: &[(Name, State)]) -> Result<String> {
     let mut text = String::new();
-    let mut row = |[name, status, app, mode, restarts, ring0, health, ports]: [&str; 8]| {
-        writeln!(
-            text,
-            "{name:<16} {status:<11} {app:<16} {mode:<9} {restarts:<8} {ring0:<16} {health:<9} {ports}"
-        )
+    let mut row = |[name, status, app, mode, restarts, rest]: [&str; 6]| {
+        writeln!(text, "{name:<16} {status:<11} {app:<16} {mode:<9} {restarts:<8} {rest}")
     };
-    row(["NAME", "STATUS", "APP", "MODE", "RESTARTS", "RING-0", "HEALTH", "PORTS"])?;
+    row(["NAME", "STATUS", "APP", "MODE", "RESTARTS", "PORTS"])?;
     for (name, state) in guests {
-        let ports: Vec<_> = state.ports.iter().map(ToString::to_string).collect();
+        let ports = state.ports.iter().map(ToString::to_string);
         row([
             &name.to_string(),
             &state.phase.to_string(),
             &state.app,
             state.mode.name(),
             &state.restarts.to_string(),
-            state.in_ring0().unwrap_or("-"),
-            state.health.map_or("-", |health| health.name()),
-            &ports.join(" "),
+            &Vec::from_iter(ports.chain(remark(state))).join(" "),
         ])?;
     }
     Ok(text)
+}
+
+/// What only a root on disk has to tell. It comes last, where scripts expect no column.
+fn remark(state: &State) -> Option<String> {
+    let mut parts = Vec::new();
+    if state.phase == Phase::Running && state.program.is_some() {
+        parts.push(format!("{} in ring 0", state.in_ring0().unwrap_or("nothing")));
+    }
+    parts.extend(state.health.map(|health| health.name().to_owned()));
+    (!parts.is_empty()).then(|| format!("({})", parts.join(", ")))
 }
 
 fn as_json(name: &Name, state: &State) -> Value {

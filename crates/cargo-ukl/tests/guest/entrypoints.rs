@@ -121,7 +121,7 @@ fn a_dockerfile_s_health_check_and_stop_signal_apply() {
 
     guests.ukl("exec g touch /tmp/well").succeeds();
     guests.ukl("wait g").succeeds();
-    assert_has(&guests.ukl("ps").succeeds(), &[" server ", " healthy "]);
+    assert_has(&guests.ukl("ps").succeeds(), &["(server in ring 0, healthy)"]);
     assert_has(&guests.ukl("stats g").succeeds(), &["ring0    server\n"]);
 
     guests.ukl("exec g rm /tmp/well").succeeds();

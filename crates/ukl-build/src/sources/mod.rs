@@ -135,7 +135,12 @@ impl Builder<'_> {
             let tarball = out.join("tarball");
             let flags = ["--fail", "--location", "--silent", "--show-error", "--globoff", "--url"];
             job.run(
-                command("curl").arg("--retry=3").args(flags).arg(url).arg("--output").arg(&tarball),
+                command("curl")
+                    .args(["--retry", "3"])
+                    .args(flags)
+                    .arg(url)
+                    .arg("--output")
+                    .arg(&tarball),
             )?;
 
             let found = sha256_of_file(&tarball)?;
