@@ -78,7 +78,7 @@ impl<'a> Cache<'a> {
         let in_use = File::create(root.join("locks/cache"))?;
         in_use.lock_shared()?;
         let offline =
-            env::var_os(OFFLINE_VARIABLE).is_some_and(|value| value != "" && value != "0");
+            env::var_os(OFFLINE_VARIABLE).is_some_and(|value| !value.is_empty() && value != "0");
         Ok(Self {
             user: User::new(&root)?,
             root,
