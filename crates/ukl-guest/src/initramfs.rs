@@ -46,7 +46,7 @@ impl HostFiles {
         Ok(host_files)
     }
 
-    /// Refuses a file or a secret that a mount would hide. The links of `root` may lead either elsewhere.
+    /// Refuses a file or a secret that a mount would hide. Paths follow the links of `root`.
     fn check_visible(&self, root: &Tree, secrets: &Secrets, plan: &Plan) -> Result<()> {
         let mut whole = root.clone();
         Additions { files: self.0.files.clone(), ..Additions::default() }.add_to(&mut whole)?;

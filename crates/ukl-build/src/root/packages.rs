@@ -40,7 +40,7 @@ impl Root {
         names.sort();
         names.dedup();
 
-        let release = apt_sources::codename()?;
+        let release = apt_sources::codename();
         let key = Key::default().with(&release).with(names.join(","));
         let dir = recipe::PACKAGE_ROOT.entry(cache, key, &title, |job, out| {
             tools::find("apt-get").context("packages come from apt, which this host lacks")?;
@@ -93,7 +93,7 @@ pub fn install(job: &Job, names: &[String], archive: &Path) -> Result<()> {
     mmdebstrap
         .arg(format!("--aptopt={}", settings.display()))
         .arg("--aptopt=Acquire::Retries \"3\"");
-    mmdebstrap.arg(apt_sources::codename()?).arg(archive).args(sources);
+    mmdebstrap.arg(apt_sources::codename()).arg(archive).args(sources);
     // This is how the failures that apt reports are found in the log.
     let as_error = |line: String| {
         Some(line.strip_prefix("E: ").map_or(line.clone(), |why| format!("error: {why}")))

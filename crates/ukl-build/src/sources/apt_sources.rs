@@ -23,13 +23,13 @@ impl Wanted {
 }
 
 /// The name of the host's release, such as `bookworm`.
-pub fn codename() -> Result<String> {
-    Ok(system::release_field("VERSION_CODENAME"))
+pub fn codename() -> String {
+    system::release_field("VERSION_CODENAME")
 }
 
 /// Makes `folder` hold those repositories and no others, and returns its files.
 pub fn write(folder: &Path, wanted: Wanted) -> Result<Vec<PathBuf>> {
-    let codename = codename()?;
+    let codename = codename();
     files::remove(folder)?;
     files::create_dir(folder)?;
 

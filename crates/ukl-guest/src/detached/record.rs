@@ -154,8 +154,8 @@ impl Claim {
         bail!("the name {name} is in use; `stop {name}` ends that guest")
     }
 
-    /// A copy of `bundle` that lasts, whatever becomes of the cache or of the user's folder. If
-    /// `can_start_again`, this process's own command is kept with it.
+    /// A copy of `bundle` that lasts, whatever becomes of the cache or of the user's folder. Unless
+    /// `plan` resumes a snapshot, this process's own command is kept with it, for `start`.
     pub fn keep(&self, bundle: &Bundle, plan: &crate::Plan) -> Result<Bundle> {
         let folder = self.name.folder()?;
         files::remove(&folder.join(invocation::FILE_NAME))?;

@@ -166,9 +166,14 @@ impl Programs<'_> {
         // An empty folder is the working directory.
         let folders = if name.contains('/') { "" } else { search_path };
         let mut candidates = folders.split(':').map(|folder| workdir.join(folder).join(name));
-        let is_program = |node: &Node| node.data().is_some() && node.meta.mode & 0o111 != 0;
-        candidates.find(|path| self.tree.find(path).is_some_and(is_program))
+        candidates.find(|path| is_program(self.tree, path))
     }
+}
+
+/// Whether `path` leads to a file that can be executed.
+pub fn is_program(tree: &Tree, path: &Path) -> bool {
+    let is_executable = |node: &Node| node.data().is_some() && node.meta.mode & 0o111 != 0;
+    tree.find(path).is_some_and(is_executable)
 }
 
 fn is_one_of(program: &Path, names: &[&str]) -> bool {

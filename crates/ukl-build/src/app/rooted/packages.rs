@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use ukl_bundle::ImageSettings;
-use ukl_image::{Node, Tree};
+use ukl_image::Tree;
 use ukl_manifest::{Package, User};
 
-use super::command::DEFAULT_PATH;
+use super::command::{DEFAULT_PATH, is_program};
 use crate::root::packages::accounts_of;
 
 const DATABASE: &str = "/var/lib/dpkg";
@@ -91,12 +91,7 @@ impl Installed<'_> {
             let names = self.tree.list(&folder).into_iter().map(|path| name_of(&path));
             Vec::from_iter(names.map(|name| folder.join(name)))
         });
-        files.filter(|path| self.is_program(path)).collect()
-    }
-
-    fn is_program(&self, path: &Path) -> bool {
-        let is_executable = |node: &Node| node.data().is_some() && node.meta.mode & 0o111 != 0;
-        self.tree.find(path).is_some_and(is_executable)
+        files.filter(|path| is_program(self.tree, path)).collect()
     }
 
     fn text(&self, path: impl AsRef<Path>) -> String {
@@ -139,6 +134,8 @@ fn name_of(program: &Path) -> String {
 
 #[cfg(test)]
 mod tests {
+    use ukl_image::Node;
+
     use super::*;
 
     #[test]
