@@ -15,7 +15,7 @@ use ukl_build::Builder;
 use ukl_build::kernel::DebianKernel;
 use ukl_guest::{Experiment, Flags, Guest, OtherKernel, Streams, Supervisor, Text};
 use ukl_host::cache::DIR_VARIABLE;
-use ukl_host::{Cache, tools};
+use ukl_host::{Cache, this_program, tools};
 use ukl_manifest::{Mode, Size};
 use ukl_vm::{Accel, kvm_problem};
 
@@ -68,7 +68,7 @@ pub fn is_entered() -> bool {
 /// Runs this program again in a lab that `accel` runs, with the same arguments.
 pub fn run_this_command(builder: &Builder, ui: &Ui, accel: Accel) -> Result<()> {
     ui.note("This host has no KVM, so the rest runs in the lab");
-    let mut command = vec![env::current_exe()?.into_os_string()];
+    let mut command = vec![OsString::from(this_program::path()?)];
     command.extend(env::args_os().skip(1));
     ensure!(run_inside(builder, accel, command)? == 0, "it failed in the lab");
     Ok(())

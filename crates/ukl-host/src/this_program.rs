@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 
+#[expect(clippy::disallowed_methods, reason = "this is the one place that asks")]
 static PATH: LazyLock<Option<PathBuf>> = LazyLock::new(|| env::current_exe().ok());
 
 /// Notes where the executable is. Call it at the start of `main`.

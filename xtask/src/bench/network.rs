@@ -11,10 +11,10 @@ use std::{env, fs};
 
 use anyhow::{Context, Error, Result};
 use ukl_guest::{Addressing, Lease};
-use ukl_host::Cache;
 use ukl_host::cache::DIR_VARIABLE;
 use ukl_host::process::{command, output};
 use ukl_host::tools::{self, Tool, tool};
+use ukl_host::{Cache, this_program};
 
 use crate::trial::Trial;
 
@@ -46,9 +46,9 @@ pub fn check() -> Result<()> {
 /// Replaces this process with the same command in a new namespace, where nothing can be downloaded.
 /// It returns only if that fails.
 pub fn become_inner_run(cache: &Cache) -> Error {
-    let program = match env::current_exe() {
+    let program = match this_program::path() {
         Ok(program) => program,
-        Err(error) => return error.into(),
+        Err(error) => return error,
     };
     let mut inner = unshare();
     // Its user is root, whose default cache could be another.

@@ -3,15 +3,15 @@
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 use ukl_bundle::Bundle;
 use ukl_host::process::{command, output};
 use ukl_host::tools::{Tool, tool};
-use ukl_host::{files, interrupt};
+use ukl_host::{files, interrupt, this_program};
 use ukl_manifest::Mode;
 use ukl_vm::Accel;
 
@@ -162,7 +162,7 @@ impl Guests {
     }
 
     fn command(&self, words: &str) -> Result<Command> {
-        let mut tool = command(env::current_exe()?);
+        let mut tool = command(this_program::path()?);
         tool.args(words.split(' ')).current_dir(&self.folder);
         tool.env("UKL_STATE_DIR", self.folder.path());
         Ok(tool)

@@ -2,12 +2,12 @@
 //!
 //! Each has a file in guest/apps. It runs through the user's own commands, on Linux and in ring 0.
 
+use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use cargo_ukl::Global;
@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use ukl_guest::Counters;
 use ukl_host::process::{command, output};
 use ukl_host::tools::{Tool, tool};
-use ukl_host::{files, interrupt};
+use ukl_host::{files, interrupt, this_program};
 use ukl_manifest::Mode;
 
 use super::harness::Harness;
@@ -208,7 +208,7 @@ impl<'a> Guest<'a> {
     }
 
     fn ukl(&self, args: &[&str]) -> Result<Command> {
-        let mut ukl = command(env::current_exe()?);
+        let mut ukl = command(this_program::path()?);
         pass_sources(&mut ukl, self.global)?;
         ukl.args(args).env("UKL_STATE_DIR", self.folder.path());
         Ok(ukl)
@@ -222,7 +222,7 @@ impl<'a> Guest<'a> {
         let mut shell = command("sh");
         shell.arg("-ec").arg(format!("{PRELUDE}{script}")).current_dir(self.folder.path());
         pass_sources(&mut shell, self.global)?;
-        shell.env("UKL", env::current_exe()?).env("UKL_STATE_DIR", self.folder.path());
+        shell.env("UKL", this_program::path()?).env("UKL_STATE_DIR", self.folder.path());
         output(shell.env("PORT", self.port.to_string()))
     }
 }
