@@ -75,6 +75,20 @@ fn musl_programs_run_static_or_dynamic() {
 }
 
 #[test]
+fn a_cancellation_is_seen_at_each_instruction_before_a_rewritten_call() {
+    let folder = Folder::new();
+    folder.write("main.c", include_str!("cancellations.c"));
+    shell(folder.path(), "musl-gcc -O2 -static main.c -o musl; gcc -O2 main.c -o glibc").succeeds();
+    for name in ["musl", "glibc"] {
+        let program = folder.join(name);
+        assert_eq!(run(&program, "--mode linux").succeeds(), "ring 3: cancelled at each step\n");
+        let output = run(&program, "--under").arg(THEN_COUNTERS).succeeds();
+        assert!(output.starts_with("ring 0: cancelled at each step\n"), "{name}: {output}");
+        assert!(counter(&output, "bypass") > 450, "{name}: {output}");
+    }
+}
+
+#[test]
 fn debian_s_own_redis_serves_on_the_shortcuts() {
     let guests = Guests::new();
     // They are one file, which looks at its name.

@@ -6,7 +6,8 @@
 //! 1. `functions` reads where the file says that its functions are.
 //! 2. `code` finds the instructions, the sites among them, and the jumps between them.
 //! 3. `numbers` walks back from each site, to find the call numbers that reach it.
-//! 4. `plan` looks for a place just before each site where a jump fits.
+//! 4. `plan` looks for a place just before each site where a jump fits. `cancellation` knows the
+//!    one site that needs more.
 //!
 //! Each jump leads to a *trampoline*: a little new code that repeats the instructions from the
 //! jump to the site, and enters the gate. [`rewrite`] goes on to write them:
@@ -16,6 +17,7 @@
 //! 7. `headers` adds the segment to the file.
 
 mod analysis;
+mod cancellation;
 mod code;
 mod functions;
 mod go;

@@ -9,6 +9,7 @@ use std::fmt;
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
 
+use super::cancellation::Cancellation;
 use super::code::{Code, SYSCALL_SIZE, falls_through};
 
 /// The size of `jmp rel32`.
@@ -60,6 +61,7 @@ pub struct Plan {
     /// The instructions from the jump's place up to the site, which its trampoline repeats.
     /// There is at least one.
     pub copied: Vec<Instruction>,
+    pub cancellation: Option<Cancellation>,
 }
 
 impl Plan {
@@ -76,6 +78,10 @@ impl Plan {
             return Err(Obstacle::Flags);
         }
 
+        if let Some((cancellation, copied)) = Cancellation::before(code, site) {
+            return Ok(Self { copied, cancellation: Some(cancellation) });
+        }
+
         let mut copied = Vec::new();
         for instruction in instructions_before(code, site).take(MAX_COPIED) {
             if !is_movable(code, &instruction, site) {
@@ -83,7 +89,7 @@ impl Plan {
             }
             copied.insert(0, instruction);
             if instruction.len() >= JUMP_SIZE || jump_may_cover_several(code, &copied) {
-                return Ok(Self { copied });
+                return Ok(Self { copied, cancellation: None });
             }
         }
         Err(Obstacle::NoRoom)
@@ -99,11 +105,11 @@ impl Plan {
         self.copied[self.copied.len() - 1].next_ip()
     }
 
-    /// The size of the whole instructions that the jump overwrites.
-    pub fn overwritten_size(&self) -> usize {
-        let mut sizes =
+    /// The size of the whole instructions that `size` new bytes at the start overwrite.
+    pub fn overwritten_size(&self, size: usize) -> usize {
+        let mut ends =
             self.copied.iter().map(|instruction| (instruction.next_ip() - self.start()) as usize);
-        sizes.find(|&size| size >= JUMP_SIZE).unwrap_or(JUMP_SIZE)
+        ends.find(|&end| end >= size).unwrap_or(size)
     }
 }
 

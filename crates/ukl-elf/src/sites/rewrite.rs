@@ -2,14 +2,13 @@
 
 use super::analysis::{Site, Survey, survey};
 use super::code::Code;
-use super::plan::{JUMP_SIZE, Plan};
+use super::plan::Plan;
 use super::trampolines::Trampolines;
 use super::{headers, unwind};
 use crate::layout::{self, PAGE, put};
 use crate::{ElfFile, Error, Result, parse};
 
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
-const JMP_REL32: u8 = 0xe9;
 const INT3: u8 = 0xcc;
 
 /// `push es`, which 64-bit mode does not have.
@@ -28,10 +27,10 @@ pub fn rewrite(data: &[u8], gate: u64) -> Result<(Vec<u8>, Vec<Site>)> {
     let mut out = data.to_vec();
     let mut trampolines = Trampolines::new(layout::span(&file).end.next_multiple_of(PAGE), gate);
     for plan in &plans {
-        let trampoline = trampolines
+        let jump = trampolines
             .add(plan)
             .map_err(|error| Error::Unsuitable(format!("at {:#x}: {error}", plan.start())))?;
-        write_jump(&mut out, &file, plan, trampoline)?;
+        write_jump(&mut out, &file, plan, &jump)?;
     }
     make_halts_fault(&mut out, &file, &code)?;
 
@@ -47,13 +46,11 @@ pub fn rewrite(data: &[u8], gate: u64) -> Result<(Vec<u8>, Vec<Site>)> {
     Ok((out, sites))
 }
 
-fn write_jump(out: &mut [u8], file: &ElfFile, plan: &Plan, trampoline: u64) -> Result<()> {
+fn write_jump(out: &mut [u8], file: &ElfFile, plan: &Plan, jump: &[u8]) -> Result<()> {
     let offset = file_offset(file, plan.start(), plan.site() - plan.start())?;
-    let distance = trampoline.wrapping_sub(plan.start() + JUMP_SIZE as u64) as u32;
-    out[offset] = JMP_REL32;
-    put(out, offset + 1, &distance.to_le_bytes());
+    put(out, offset, jump);
     // The rest of the last instruction that it covers is never run.
-    out[offset + JUMP_SIZE..offset + plan.overwritten_size()].fill(INT3);
+    out[offset + jump.len()..offset + plan.overwritten_size(jump.len())].fill(INT3);
     Ok(())
 }
 

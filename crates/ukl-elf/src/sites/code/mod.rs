@@ -138,13 +138,17 @@ impl<'a> Code<'a> {
             && self.reaching(jump.ip()).any(sets_return_address)
     }
 
-    /// The instructions from `address` to the end of its region, in a straight line.
-    fn decode_from(&self, address: u64) -> impl Iterator<Item = Instruction> + use<'a> {
-        let bytes = match self.locate(address) {
+    /// The bytes from `address` to the end of its region.
+    pub fn bytes_from(&self, address: u64) -> &'a [u8] {
+        match self.locate(address) {
             Some(Position { region, offset }) => &self.regions[region].bytes[offset..],
             None => &[],
-        };
-        Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).into_iter()
+        }
+    }
+
+    /// The instructions in those bytes, in a straight line.
+    fn decode_from(&self, address: u64) -> impl Iterator<Item = Instruction> + use<'a> {
+        Decoder::with_ip(64, self.bytes_from(address), address, DecoderOptions::NONE).into_iter()
     }
 
     fn has_mark(&self, address: u64, mark: u8) -> bool {
