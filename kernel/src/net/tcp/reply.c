@@ -145,7 +145,10 @@ static __always_inline enum ukl_miss borrow_piece(struct sock *sk, struct msghdr
 	*piece = (struct piece) { source->bvec->bv_page, source->bvec->bv_offset + source->iov_offset };
 	if (source->iov_offset + len > source->bvec->bv_len || piece->offset + len > PAGE_SIZE)
 		return UKL_MISS_SIZE;
-	return sendpage_ok(piece->page) ? UKL_NO_MISS : UKL_MISS_UNUSUAL;
+	/* Linux refuses a page whose count of references could overflow. */
+	if (!sendpage_ok(piece->page) || page_count(piece->page) > INT_MAX / 2)
+		return UKL_MISS_UNUSUAL;
+	return UKL_NO_MISS;
 }
 
 /*
