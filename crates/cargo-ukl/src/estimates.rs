@@ -4,9 +4,9 @@
 const LINES: [(&str, u64); 7] = [
     ("Building Linux", 1800),
     ("Building the debug kernel", 1900),
-    ("Building glibc", 9800),
+    ("Building glibc", 4600),
     ("Building memcached", 700),
-    ("Building redis", 900),
+    ("Building redis", 600),
     ("Building valkey", 900),
     ("Installing ", 1300),
 ];

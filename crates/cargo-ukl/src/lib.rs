@@ -9,13 +9,14 @@ mod target;
 mod ui;
 
 use std::env;
-use std::process::ExitCode;
+use std::process::{ExitCode, ExitStatus};
 
 use anyhow::Result;
 use clap::Parser;
 pub use commands::{Command, ProjectCommand};
 pub use flags::{AccelChoice, Global};
 pub use ui::Ui;
+use ukl_build::kernel::compiler;
 use ukl_build::toolchain::wrapper;
 use ukl_host::{interrupt, this_program};
 
@@ -26,7 +27,9 @@ pub fn main<C: Parser>(run: impl FnOnce(C, &Ui) -> Result<u8>) -> ExitCode {
     let ui = Ui::default();
     let result = if args.get(1).is_some_and(|first| first == wrapper::ARGUMENT) {
         // An application's build has called us as its compiler.
-        wrapper::run(&args[2..]).map(|status| status.code().unwrap_or(1) as u8)
+        wrapper::run(&args[2..]).map(exit_code)
+    } else if args.get(1).is_some_and(|first| first == compiler::ARGUMENT) {
+        compiler::run(&args[2..]).map(exit_code)
     } else {
         // Cargo passes the subcommand's own name first.
         if args.get(1).is_some_and(|first| first == "ukl") {
@@ -39,4 +42,8 @@ pub fn main<C: Parser>(run: impl FnOnce(C, &Ui) -> Result<u8>) -> ExitCode {
         report::error(&ui, &error);
         ukl_guest::exit_status(&error)
     }))
+}
+
+fn exit_code(status: ExitStatus) -> u8 {
+    status.code().unwrap_or(1) as u8
 }

@@ -7,7 +7,7 @@ use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use ukl_host::{Event, Progress, interrupt};
 
 use crate::estimates;
@@ -22,6 +22,7 @@ const WORTH_TIMING: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub struct Ui {
     stages: Mutex<Vec<Stage>>,
+    bars: MultiProgress,
     quiet: AtomicUsize,
 }
 
@@ -45,11 +46,7 @@ impl Stage {
 impl Ui {
     /// Prints a line.
     pub fn note(&self, text: &str) {
-        let bar = self.stages().iter().find_map(|stage| stage.bar.clone());
-        match bar {
-            Some(bar) => bar.println(text),
-            None => print(text),
-        }
+        self.bars.suspend(|| print(text));
     }
 
     /// Runs `work` without announcing its stages, for when there are hundreds.
@@ -83,13 +80,14 @@ impl Ui {
     }
 
     fn begin(&self, title: &str) {
-        if self.quiet.load(Relaxed) == 0 {
+        let is_announced = self.quiet.load(Relaxed) == 0;
+        if is_announced {
             self.note(title);
         }
         let mut stages = self.stages();
         let expected = estimates::lines_of(title);
-        let has_spinner = stages.iter().any(|stage| stage.bar.is_some());
-        let bar = (io::stderr().is_terminal() && !has_spinner).then(|| live_line(expected));
+        let is_shown = io::stderr().is_terminal() && (is_announced || stages.is_empty());
+        let bar = is_shown.then(|| live_line(&self.bars, title, expected));
         let now = Instant::now();
         stages.push(Stage {
             thread: thread::current().id(),
@@ -132,6 +130,7 @@ impl Ui {
         drop(stages);
         if let Some(bar) = bar {
             bar.finish_and_clear();
+            self.bars.remove(&bar);
         }
         if ok && began.elapsed() > WORTH_TIMING {
             self.note(&format!("  {title} took {} s", began.elapsed().as_secs()));
@@ -160,13 +159,15 @@ pub fn output(text: &str) -> Result<()> {
 
 /// A live line that shows a stage's time and its latest output. If its `length` is known, it has a
 /// bar and an estimate too.
-fn live_line(length: Option<u64>) -> ProgressBar {
+fn live_line(bars: &MultiProgress, title: &str, length: Option<u64>) -> ProgressBar {
     let template = match length {
-        Some(_) => "  [{bar:24}] {elapsed:>3}, about {eta} more  {wide_msg:.dim}",
-        None => "  {spinner} {elapsed:>3} {wide_msg:.dim}",
+        Some(_) => "  {prefix:24!} [{bar:20}] {elapsed:>3}, about {eta} more  {wide_msg:.dim}",
+        None => "  {prefix:24!} {spinner} {elapsed:>3} {wide_msg:.dim}",
     };
     let style = ProgressStyle::with_template(template).unwrap_or(ProgressStyle::default_spinner());
-    let bar = ProgressBar::new(length.unwrap_or(0)).with_style(style.progress_chars("=> "));
+    let bar = bars.add(ProgressBar::new(length.unwrap_or(0)));
+    bar.set_style(style.progress_chars("=> "));
+    bar.set_prefix(title.to_owned());
     bar.enable_steady_tick(Duration::from_millis(120));
     bar
 }

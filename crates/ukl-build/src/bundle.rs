@@ -10,7 +10,7 @@ use ukl_host::{Key, files, sha256_of_file, tools};
 use ukl_manifest::{KernelOption, Mode};
 
 use crate::memory::Memory;
-use crate::{Builder, Contents, Gate, Libc, Program, kernel, libc, link, recipe};
+use crate::{Builder, Contents, Gate, Libc, Program, kernel, libc, link, recipe, side_by_side};
 
 /// A file that is ready for the guest.
 struct Linked<'c> {
@@ -29,8 +29,8 @@ impl Builder<'_> {
         let mut memory = Memory::of(contents)?;
         let kept_parts = kernel::kept_parts(contents)?;
         let choice = self.specialize(&contents.kernel, kept_parts.as_ref())?;
-        let kernel = self.kernel(&choice, mode.is_ring0())?;
-        let init = self.init()?;
+        let (kernel, init) =
+            side_by_side(|| self.kernel(&choice, mode.is_ring0()), || self.init())?;
         let ring0_kernel = mode.is_ring0().then_some(kernel.as_path());
         let (linked, mut sites) = self.link_all(contents, ring0_kernel)?;
         if !mode.is_ring0() {

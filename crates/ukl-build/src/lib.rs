@@ -22,8 +22,10 @@ mod root;
 pub mod sources;
 pub mod toolchain;
 
+use std::panic::resume_unwind;
 use std::path::PathBuf;
 use std::sync::OnceLock;
+use std::thread;
 
 use anyhow::Result;
 pub use app::App;
@@ -108,6 +110,18 @@ impl<'a> Builder<'a> {
     fn rustc_version(&self) -> Result<&str> {
         Ok(memo(&self.rustc_version, || tools::version(guest::own_rust("rustc")))?)
     }
+}
+
+/// Runs two stages at once, as each leaves processors idle at times.
+fn side_by_side<A, B: Send>(
+    first: impl FnOnce() -> Result<A>,
+    second: impl FnOnce() -> Result<B> + Send,
+) -> Result<(A, B)> {
+    thread::scope(|scope| {
+        let second = scope.spawn(second);
+        let first = first()?;
+        Ok((first, second.join().unwrap_or_else(|panic| resume_unwind(panic))?))
+    })
 }
 
 /// `OnceLock::get_or_try_init`. Two threads may both compute; the cache makes that harmless.

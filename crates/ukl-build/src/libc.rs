@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use ukl_host::cache::Scratch;
-use ukl_host::process::{isolated, make_jobs};
+use ukl_host::process::{command, isolated, make_jobs};
 use ukl_host::{Job, files};
 use ukl_manifest::Mode;
 
-use crate::sources::upstream;
+use crate::sources::{Fetched, NotInApt, upstream};
 use crate::{Builder, memo, recipe};
 
 /// Which glibc. Both come from one source, with one set of flags.
@@ -50,14 +50,10 @@ const CONFIGURE: [&str; 8] = [
 const STATIC_ONLY: [&str; 2] = ["object-suffixes=.o", "object-suffixes-for-libc=.o"];
 
 /// What is kept besides libc.a, by its path in the build folder.
-const PRODUCTS: [&str; 6] = [
-    "csu/crt1.o",
-    "csu/crti.o",
-    "csu/crtn.o",
-    "math/libm.a",
-    "mathvec/libmvec.a",
-    "resolv/libresolv.a",
-];
+const PRODUCTS: [&str; 4] = ["csu/crt1.o", "csu/crti.o", "csu/crtn.o", "resolv/libresolv.a"];
+
+/// These are as much work as libc.a, and make no system call, so the overlay has no part in them.
+const MATH: [&str; 2] = ["math/libm.a", "mathvec/libmvec.a"];
 
 /// Libraries that are now part of libc, but that build systems still ask for.
 pub(crate) const MERGED: [&str; 5] = ["anl", "dl", "pthread", "rt", "util"];
@@ -81,6 +77,8 @@ impl Builder<'_> {
         let source = self.glibc_source()?;
         let overlay = self.assets.join("glibc-target/sysdeps");
         let mut key = self.compiler.clone().with(&source.id).with(libc.triple());
+        let package = self.package_built_from(&source)?;
+        key = key.with([package.is_some().into()]);
         if libc == Libc::Ukl {
             key = key.with_content(&overlay)?;
         }
@@ -90,14 +88,30 @@ impl Builder<'_> {
             let work = Scratch::new(out.join("work"))?;
             let tree = work.path().join("source");
             source.unpack(job, &tree)?;
-            files::write(&out.join(SERIES), series_of(&tree)?)?;
+            let series = series_of(&tree)?;
+            files::write(&out.join(SERIES), &series)?;
             files::copy_tree(&overlay, &tree.join("sysdeps"))?;
 
             let build = GlibcBuild { job, tree, objects: work.path().join("objects") };
             build.configure(libc.triple())?;
-            build.install_libraries(&out.join("lib"))?;
+            let lib = out.join("lib");
+            build.install_libraries(&lib)?;
+            match &package {
+                Some(package) => take_math(job, package, &series, work.path(), &lib)?,
+                None => build.install(&MATH, &lib)?,
+            }
             build.install_headers(out)
         })
+    }
+
+    /// Debian's own build of `source`, if apt has it. The math libraries read libc's private data,
+    /// so no other version will do.
+    fn package_built_from(&self, source: &Fetched) -> Result<Option<PathBuf>> {
+        let Some(version) = source.package_version() else { return Ok(None) };
+        match self.deb_from_apt(&format!("libc6-dev={version}")) {
+            Err(error) if error.is::<NotInApt>() => Ok(None),
+            package => package.map(Some),
+        }
     }
 }
 
@@ -117,20 +131,26 @@ impl GlibcBuild<'_> {
     }
 
     fn install_libraries(&self, lib: &Path) -> Result<()> {
-        let target = |name: &str| self.objects.join(name).display().to_string();
         self.make("", &["+subdir_targets=libobjs", "libobjs"])?;
-        self.make("", &["--assume-old=subdir_lib", &target("libc.a")])?;
+        self.make("", &["--assume-old=subdir_lib", &self.target("libc.a")])?;
         files::copy(&self.objects.join("libc.a"), &lib.join("libc.a"))?;
-
-        for product in PRODUCTS {
-            let (subdir, name) = product.split_once('/').unwrap_or_default();
-            self.make(subdir, &[&target(product)])?;
-            files::copy(&self.objects.join(product), &lib.join(name))?;
-        }
         for name in MERGED {
             files::write(&lib.join(format!("lib{name}.a")), EMPTY_ARCHIVE)?;
         }
+        self.install(&PRODUCTS, lib)
+    }
+
+    fn install(&self, products: &[&str], lib: &Path) -> Result<()> {
+        for product in products {
+            let (subdir, name) = product.split_once('/').unwrap_or_default();
+            self.make(subdir, &[&self.target(product)])?;
+            files::copy(&self.objects.join(product), &lib.join(name))?;
+        }
         Ok(())
+    }
+
+    fn target(&self, product: &str) -> String {
+        self.objects.join(product).display().to_string()
     }
 
     fn install_headers(&self, root: &Path) -> Result<()> {
@@ -147,16 +167,28 @@ impl GlibcBuild<'_> {
         if !subdir.is_empty() {
             make.args([&format!("subdir={subdir}"), "..=../"]);
         }
-        self.job.run_reading(make.args(args), |line| Some(shorten_compile(line)))
+        self.job.run_reading(make.args(args), shorten)
     }
 }
 
-/// Each compiler command is some 2 KiB of include paths, so the log gets only its file.
-fn shorten_compile(line: String) -> String {
-    match line.strip_prefix("gcc ") {
-        Some(args) => format!("CC {}", args.split(' ').next().unwrap_or_default()),
-        None => line,
+/// Copies the math libraries of Debian's `package` to `lib`.
+fn take_math(job: &Job, package: &Path, series: &str, work: &Path, lib: &Path) -> Result<()> {
+    let unpacked = work.join("package");
+    job.run(command("dpkg-deb").arg("-x").arg(package).arg(&unpacked))?;
+    let built = unpacked.join("usr/lib/x86_64-linux-gnu");
+    // Its libm.a is a linker script that names these two.
+    files::copy(&built.join(format!("libm-{series}.a")), &lib.join("libm.a"))?;
+    files::copy(&built.join("libmvec.a"), &lib.join("libmvec.a"))
+}
+
+/// Each compiler command is some 2 KiB of include paths, so the log gets only its file. The lines
+/// that list files by the thousand in an instant are left out, as progress is measured in lines.
+fn shorten(line: String) -> Option<String> {
+    if let Some(args) = line.strip_prefix("gcc ") {
+        return Some(format!("CC {}", args.split(' ').next().unwrap_or_default()));
     }
+    let is_listing = ["a - ", "/usr/bin/install "].iter().any(|start| line.starts_with(start));
+    (!is_listing).then_some(line)
 }
 
 /// It is an error if that is not supported.

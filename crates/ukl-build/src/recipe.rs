@@ -55,6 +55,7 @@ pub const PACKAGES: Recipe =
 pub const KERNEL: Recipe = Recipe {
     kind: "kernel",
     code: &[
+        "ukl-build/kernel/compiler.rs",
         "ukl-build/kernel/function.rs",
         "ukl-build/kernel/lean.rs",
         "ukl-build/kernel/mod.rs",

@@ -195,6 +195,7 @@ fn the_baseline_differs_only_in_ukl_and_the_kernel_builds_without_warnings() {
         reviewed: std::env::var_os("UKL_REVIEWED").map(Into::into),
         mirror: std::env::var("UKL_MIRROR").ok(),
     };
+    // The build above has made this entry. A test cannot stand in for the tool as its compiler.
     let kernel = ukl_build::Builder::new(&cache, origins)
         .unwrap()
         .kernel(&Default::default(), true)

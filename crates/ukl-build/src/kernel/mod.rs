@@ -1,6 +1,7 @@
 //! Linux: patched, configured and compiled. An application has no part in it, unless it brings
 //! kernel code of its own.
 
+pub mod compiler;
 mod config;
 mod debian;
 mod function;
@@ -19,6 +20,7 @@ use ukl_host::process::{isolated, make_jobs};
 use ukl_host::{Event, Job, Key, files, sha256_of_file};
 use ukl_manifest::Kernel;
 
+use self::compiler::Compiler;
 use self::config::Config;
 pub use self::debian::DebianKernel;
 pub use self::reviewed::{REVIEWED_HEADER, REVIEWED_LIST, Review, ReviewedList, Unreviewed};
@@ -38,6 +40,8 @@ pub(crate) const SHORTCUTS_OFF: &str = "shortcuts-off";
 struct Kbuild {
     tree: Tree,
     objects: PathBuf,
+    /// Plain gcc compiles what ukl does not configure alone.
+    compiler: Option<Compiler>,
     _lock: File,
 }
 
@@ -47,6 +51,7 @@ impl Kbuild {
         make.arg("-C").arg(&self.tree.path).arg(format!("O={}", self.objects.display()));
         make.args(["KBUILD_BUILD_USER=ukl", "KBUILD_BUILD_HOST=ukl", "KBUILD_BUILD_VERSION=1"]);
         make.arg("KBUILD_BUILD_TIMESTAMP=@0").arg(make_jobs());
+        make.args(self.compiler.iter().map(Compiler::make_variable));
         make
     }
 
@@ -85,6 +90,7 @@ impl Builder<'_> {
     }
 
     /// The entry with `vmlinux`, its `config`, its `release`, and the build's `warnings`.
+    /// To make it, Kbuild runs this executable, which must pass [`compiler::ARGUMENT`] on.
     pub fn kernel(&self, choice: &Kernel, ring0: bool) -> Result<PathBuf> {
         self.check_bindings()?;
         let config = self.config(choice, ring0)?;
@@ -141,10 +147,13 @@ impl Builder<'_> {
         let reviewed = self.reviewed_list()?;
         let app_sources = app_sources(choice, ring0);
         let tree = tree::prepare(job, &source, &self.assets, &reviewed, &work, app_sources)?;
-        if !choice.config.is_empty() || !choice.profiles.is_empty() {
+        let is_usual = choice.config.is_empty() && choice.profiles.is_empty();
+        if !is_usual {
             lean::fill_in(job, &source, &tree.path)?;
         }
-        let kbuild = Kbuild { tree, objects: work.join(objects_folder(choice)), _lock: lock };
+        let objects = work.join(objects_folder(choice));
+        let compiler = is_usual.then(|| Compiler::new(&objects)).transpose()?;
+        let kbuild = Kbuild { tree, objects, compiler, _lock: lock };
 
         let config = self.config(choice, ring0)?;
         let wanted = kbuild.objects.join("wanted.config");

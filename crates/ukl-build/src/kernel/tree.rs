@@ -33,7 +33,7 @@ pub const NEW_FILES: [NewFiles; 4] = [
 ];
 
 /// The folder of Linux in which every file is ours.
-const OUR_FOLDER: &str = "arch/x86/ukl";
+pub const OUR_FOLDER: &str = "arch/x86/ukl";
 
 /// A workspace's folders for the tree, and for the stock copies of the files that are patched.
 const SOURCE: &str = "source";

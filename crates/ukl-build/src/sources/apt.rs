@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use ukl_host::cache::Scratch;
-use ukl_host::process::command;
+use ukl_host::process::{command, output};
 use ukl_host::{Job, Key, files, interrupt, sha256_of_file, tools};
 
 use super::apt_sources::{self, Wanted};
@@ -34,39 +34,39 @@ impl Builder<'_> {
     /// another pin.
     pub(super) fn tarball_from_apt(&self, package: &str, tag: &str) -> Result<Fetched> {
         let what = format!("{package} {tag}");
-        let entry = self.pin(what.trim_end(), ["download", package], |job, out, mut apt| {
+        let entry = self.pin(what.trim_end(), &["download", package], |job, out, apt| {
             let scratch = Scratch::new(out.join("deb"))?;
-            job.run(apt.args(["download", package]).current_dir(scratch.path()))?;
+            job.run(apt.current_dir(scratch.path()))?;
             let deb = find(scratch.path(), ".deb")?;
-            job.run(command("dpkg-deb").arg("-x").arg(deb).arg(scratch.path()))?;
+            job.run(command("dpkg-deb").arg("-x").arg(&deb).arg(scratch.path()))?;
+            let version = output(command("dpkg-deb").arg("--field").arg(&deb).arg("Version"))?;
+            files::write(&out.join("version"), version.trim())?;
 
             let tarball = find(&scratch.path().join("usr/src"), ".tar.xz")?;
             let id = Key::default().with(sha256_of_file(&tarball)?).finish();
             files::write(&out.join("id"), id)?;
             files::rename(&tarball, &out.join("tarball"))
         })?;
+        let version = files::read_text(&entry.join("version")).ok();
         Ok(Fetched {
             id: files::read_text(&entry.join("id"))?,
-            form: Form::Tarball(entry.join("tarball")),
+            form: Form::Packaged(entry.join("tarball"), version),
         })
     }
 
     /// The `.deb` file of the binary package `package`.
     pub(crate) fn deb_from_apt(&self, package: &str) -> Result<PathBuf> {
-        let entry = self.pin(
-            &format!("the package {package}"),
-            ["download", package],
-            |job, out, mut apt| job.run(apt.args(["download", package]).current_dir(out)),
-        )?;
+        let what = format!("the package {package}");
+        let entry =
+            self.pin(&what, &["download", package], |job, out, apt| job.run(apt.current_dir(out)))?;
         find(&entry, ".deb")
     }
 
     /// The source package `package`, with Debian's fixes.
     pub(super) fn package_from_apt(&self, package: &str, series: Option<&str>) -> Result<Fetched> {
         let what = format!("the source of {package}");
-        let entry = self.pin(&what, ["source", package], |job, out, mut apt| {
-            job.run(apt.args(["source", "--download-only", package]).current_dir(out))
-        })?;
+        let request = ["source", "--download-only", package];
+        let entry = self.pin(&what, &request, |job, out, apt| job.run(apt.current_dir(out)))?;
         let dsc = find(&entry, ".dsc")?;
         if let Some(series) = series {
             let name = dsc.file_stem().unwrap_or_default().to_string_lossy();
@@ -77,13 +77,12 @@ impl Builder<'_> {
         Ok(Fetched { id: Key::default().with_content(&dsc)?.finish(), form: Form::Package(dsc) })
     }
 
-    /// The entry that `get` fills, with an `apt-get` whose package lists are up to date. `request`
-    /// is what it will ask for.
+    /// The entry that `get` fills, by running an `apt-get` that makes `request`.
     fn pin(
         &self,
         what: &str,
-        request: [&str; 2],
-        get: impl FnOnce(&Job, &Path, Command) -> Result<()>,
+        request: &[&str],
+        get: impl FnOnce(&Job, &Path, &mut Command) -> Result<()>,
     ) -> Result<PathBuf> {
         ensure!(tools::find("apt-get").is_some(), NotInApt("this host has no apt".into()));
         let title = format!("Fetching {what}");
@@ -105,7 +104,7 @@ impl Builder<'_> {
             let trial = apt_get(&state).arg("--print-uris").args(request).output()?;
             interrupt::check()?;
             if trial.status.success() {
-                get(job, out, apt_get(&state))
+                get(job, out, apt_get(&state).args(request))
             } else {
                 files::write(&out.join(ABSENT), trial.stderr)
             }

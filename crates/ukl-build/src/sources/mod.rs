@@ -15,7 +15,7 @@ use ukl_host::process::command;
 use ukl_host::{Key, sha256_of_file, system, tools};
 use ukl_manifest::{Origin, Source};
 
-use self::apt::NotInApt;
+pub(crate) use self::apt::NotInApt;
 use self::unpack::Form;
 pub use self::unpack::{Fetched, apply_patch};
 use crate::{Builder, recipe};
@@ -41,39 +41,39 @@ impl Builder<'_> {
     /// The source of Linux.
     pub fn linux_source(&self) -> Result<Fetched> {
         let from_apt = || self.tarball_from_apt("linux-source-6.12", "");
-        self.system_source(self.origins.linux.as_ref(), from_apt, upstream::linux())
-            .context("cannot get Linux; name a tree, tarball or URL with --linux-source")
+        let fetched = match &self.origins.linux {
+            Some(named) => self.system_source(named),
+            None => self.or_upstream(from_apt(), &upstream::linux()),
+        };
+        fetched.context("cannot get Linux; name a tree, tarball or URL with --linux-source")
     }
 
     /// The source of glibc. By default that is the host's series, whose symbols the host's other
     /// static libraries need.
     pub fn glibc_source(&self) -> Result<Fetched> {
+        let series = system::glibc_series();
+        // The first release pinned Debian 12's under the package's name alone.
+        let tag = if series == "2.36" { "" } else { &series };
+        let from_apt = || self.tarball_from_apt("glibc-source", tag);
         let fetched = match &self.origins.glibc {
-            Some(named) => self.fetch(named, None, Key::with_metadata),
+            Some(named) => self.system_source(named),
             None => {
-                let series = system::glibc_series();
-                // The first release pinned Debian 12's under the package's name alone.
-                let tag = if series == "2.36" { "" } else { &series };
-                let from_apt = || self.tarball_from_apt("glibc-source", tag);
-                upstream::glibc(&series)
-                    .and_then(|origin| self.system_source(None, from_apt, origin))
+                upstream::glibc(&series).and_then(|origin| self.or_upstream(from_apt(), &origin))
             }
         };
         fetched.context("cannot get glibc; name a tree, tarball or URL with --glibc-source")
     }
 
-    fn system_source(
-        &self,
-        named: Option<&Origin>,
-        from_apt: impl FnOnce() -> Result<Fetched>,
-        upstream: Origin,
-    ) -> Result<Fetched> {
-        // These trees are too big to read on every build.
-        let fetch = |origin| self.fetch(origin, None, Key::with_metadata);
-        match named.map_or_else(from_apt, fetch) {
-            Err(error) if error.is::<NotInApt>() => fetch(&upstream),
+    fn or_upstream(&self, from_apt: Result<Fetched>, upstream: &Origin) -> Result<Fetched> {
+        match from_apt {
+            Err(error) if error.is::<NotInApt>() => self.system_source(upstream),
             result => result,
         }
+    }
+
+    /// These trees are too big to read on every build, so they are known by their files' metadata.
+    fn system_source(&self, origin: &Origin) -> Result<Fetched> {
+        self.fetch(origin, None, Key::with_metadata)
     }
 
     /// The source of an application or of one of its libraries.

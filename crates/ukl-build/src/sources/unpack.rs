@@ -20,18 +20,30 @@ pub struct Fetched {
 pub(super) enum Form {
     Tree(PathBuf),
     Tarball(PathBuf),
+    /// The tarball of a Debian package, and that package's version if it was recorded.
+    Packaged(PathBuf, Option<String>),
     /// The `.dsc` file of a Debian source package.
     Package(PathBuf),
 }
 
 impl Fetched {
+    /// The version of the Debian package that it came in.
+    pub(crate) fn package_version(&self) -> Option<&str> {
+        match &self.form {
+            Form::Packaged(_, version) => version.as_deref(),
+            _ => None,
+        }
+    }
+
     /// Makes the new folder `to`, whole or not at all.
     pub fn unpack(&self, job: &Job, to: &Path) -> Result<()> {
         let scratch = Scratch::new(to.with_extension("unpacking"))?;
         let mut tree = scratch.path().join("source");
         match &self.form {
             Form::Tree(original) => files::copy_tree(original, &tree)?,
-            Form::Tarball(tarball) => tree = extract(job, tarball, &tree)?,
+            Form::Tarball(tarball) | Form::Packaged(tarball, _) => {
+                tree = extract(job, tarball, &tree)?
+            }
             Form::Package(dsc) => {
                 // apt has checked the package against the signed index.
                 let flags = ["--no-check", "--no-copy", "-x"];

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use ukl_host::{Key, files, this_program};
 
-use crate::{Builder, Libc, recipe};
+use crate::{Builder, Libc, recipe, side_by_side};
 
 /// Scripts that stand in for `gcc` and `g++`.
 #[derive(Clone, Debug)]
@@ -41,8 +41,8 @@ impl Toolchain {
 impl Builder<'_> {
     /// The toolchain. Its scripts run this executable, which must pass [`wrapper::ARGUMENT`] on.
     pub fn toolchain(&self) -> Result<Toolchain> {
-        let sysroot = self.libc(Libc::Ukl)?;
-        let library = self.shortcuts_library()?;
+        let (sysroot, library) =
+            side_by_side(|| self.libc(Libc::Ukl), || self.shortcuts_library())?;
         let headers = self.assets.join("crates/ukl-shortcuts/include");
         let tool = this_program::path()?;
 
@@ -84,7 +84,7 @@ fn script(tool: &Path, compiler: &str, sysroot: &Path) -> Vec<u8> {
     script
 }
 
-fn shell_quote(path: &Path) -> Vec<u8> {
+pub(crate) fn shell_quote(path: &Path) -> Vec<u8> {
     let mut quoted = vec![b'\''];
     for &byte in path.as_os_str().as_bytes() {
         match byte {

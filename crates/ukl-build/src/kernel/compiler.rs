@@ -1,0 +1,237 @@
+//! The compiler that Kbuild runs: gcc, with the headers that nearly every file reads compiled once.
+//!
+//! Parsing those headers is half of a kernel's build. A file is given them only if it can have no
+//! say in what they mean, and is compiled again without them if gcc then has anything to report.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+
+use anyhow::{Context, Result};
+use ukl_host::cache::Scratch;
+use ukl_host::{Key, files, this_program};
+
+use super::tree::OUR_FOLDER;
+use crate::toolchain::shell_quote;
+
+/// The first argument with which Kbuild runs the tool.
+pub const ARGUMENT: &str = "__kernel-compiler";
+
+/// Among the objects, the folders for the common headers.
+const HEADERS: &str = "common";
+const PRECOMPILED: &str = "precompiled";
+
+const COMMON: &str = "\
+#include <linux/module.h>
+#include <linux/fs.h>
+#include <linux/mm.h>
+#include <linux/slab.h>
+#include <linux/device.h>
+#include <linux/interrupt.h>
+#include <linux/pagemap.h>
+#include <linux/swap.h>
+#include <linux/security.h>
+#include <linux/syscalls.h>
+#include <linux/blkdev.h>
+#include <linux/seq_file.h>
+#include <linux/dma-mapping.h>
+";
+
+/// What a file of the network stack gets besides. The name is for the messages of helpers that
+/// only other drivers than ours call.
+const NETWORK: &str = "\
+#define KBUILD_MODNAME \"net\"
+#include <net/tcp.h>
+#include <net/ip6_route.h>
+#include <net/addrconf.h>
+#undef KBUILD_MODNAME
+";
+
+/// Most of these hold code that runs outside the kernel proper. Ours must include all that it uses.
+const PLAIN_FOLDERS: [&str; 4] =
+    ["arch/x86/boot", "arch/x86/entry", "arch/x86/realmode", OUR_FOLDER];
+
+/// The last saves a twelfth of the time. Its price is that a `WARN` of several lines may give
+/// another of them as its place.
+const FLAGS: [&str; 3] = ["-fpch-deps", "-Winvalid-pch", "-ftrack-macro-expansion=0"];
+
+/// The compiler for one build. What it has precompiled goes with it, as a header may then change.
+pub(super) struct Compiler {
+    script: PathBuf,
+    _precompiled: Scratch,
+}
+
+impl Compiler {
+    pub fn new(objects: &Path) -> Result<Self> {
+        // Kbuild compiles everything again if the compiler has another name.
+        let version = Key::default().with(include_str!("compiler.rs")).finish();
+        let script = objects.join(format!("cc-{version}"));
+        let mut text = b"#!/bin/sh\nexec ".to_vec();
+        text.extend(shell_quote(this_program::path()?));
+        text.extend(format!(" {ARGUMENT} \"${{0%/*}}\" \"$@\"\n").bytes());
+        files::write_executable(&script, text)?;
+        Ok(Self { script, _precompiled: Scratch::new(objects.join(PRECOMPILED))? })
+    }
+
+    /// The argument that makes Kbuild use it.
+    pub fn make_variable(&self) -> String {
+        format!("CC={}", self.script.display())
+    }
+}
+
+/// Compiles. `words` are the folder of objects, and then gcc's arguments.
+pub fn run(words: &[OsString]) -> Result<ExitStatus> {
+    let (objects, args) = words.split_first().context("too few arguments")?;
+    if let Some(compile) = Compile::parse(args)
+        && !PLAIN_FOLDERS.iter().any(|folder| compile.object.starts_with(folder))
+        && let Ok(text) = files::read_text(Path::new(compile.source))
+        && leaves_headers_alone(&text)
+        && let Some(status) = compile.with_common_headers(objects.as_ref())?
+    {
+        return Ok(status);
+    }
+    Err(Command::new("gcc").args(args).exec()).context("cannot run gcc")
+}
+
+/// Kbuild's command for one C file, taken apart.
+#[derive(Debug, Default, PartialEq)]
+struct Compile<'a> {
+    /// Those that the headers must be compiled with too.
+    flags: Vec<&'a str>,
+    /// The headers that `-include` names, as C.
+    first_headers: String,
+    /// The macros that name this file, as C. gcc would refuse the precompiled headers, which
+    /// mention them, if they came first.
+    names: String,
+    /// Where its dependencies are written, and its own folders of headers.
+    own_flags: Vec<&'a str>,
+    object: &'a str,
+    source: &'a str,
+}
+
+impl<'a> Compile<'a> {
+    fn parse(args: &'a [OsString]) -> Option<Self> {
+        let args: Vec<_> = args.iter().map(|arg| arg.to_str()).collect::<Option<_>>()?;
+        let [flags @ .., "-c", "-o", object, source] = args.as_slice() else { return None };
+        let mut compile = Self { object, source, ..Self::default() };
+        let mut flags = flags.iter().copied();
+        while let Some(flag) = flags.next() {
+            // Linux's own folders come before the first `-include`, and are searched first.
+            let is_own_folder = flag.starts_with("-I") && !compile.first_headers.is_empty();
+            if flag == "-include" {
+                compile.first_headers += &format!("#include \"{}\"\n", flags.next()?);
+            } else if flag.starts_with("-DKBUILD_") || flag.starts_with("-D__KBUILD_") {
+                compile.names += &format!("#define {}\n", flag[2..].replacen('=', " ", 1));
+            } else if is_own_folder && flag == "-I" {
+                compile.own_flags.extend([flag, flags.next()?]);
+            } else if is_own_folder || flag.starts_with("-Wp,-MMD,") {
+                compile.own_flags.push(flag);
+            } else {
+                compile.flags.push(flag);
+            }
+        }
+        (source.ends_with(".c") && !compile.names.is_empty()).then_some(compile)
+    }
+
+    /// Returns nothing if the file must be compiled as it is.
+    fn with_common_headers(&self, objects: &Path) -> Result<Option<ExitStatus>> {
+        let network = if self.object.starts_with("net/") { NETWORK } else { "" };
+        let text = format!("{}{COMMON}{network}", self.first_headers);
+        let key = self.flags.iter().fold(Key::default(), Key::with).with(&text);
+        let name = format!("{}.h", key.finish());
+        if !self.precompile(objects, &name, &text)? {
+            return Ok(None);
+        }
+
+        let names = objects.join(self.object).with_extension("names.h");
+        files::update(&names, self.names.as_bytes())?;
+        let mut gcc = Command::new("gcc");
+        gcc.args(&self.flags).args(FLAGS).args(&self.own_flags);
+        for folder in [PRECOMPILED, HEADERS] {
+            gcc.arg("-iquote").arg(objects.join(folder));
+        }
+        gcc.args(["-include", &name, "-include"]).arg(names);
+        run_quietly(gcc.args(["-c", "-o", self.object, self.source]))
+    }
+
+    /// Makes the header `name` of `text`, if no other file has. Returns whether it compiles.
+    fn precompile(&self, objects: &Path, name: &str, text: &str) -> Result<bool> {
+        let precompiled = objects.join(PRECOMPILED).join(name).with_added_extension("gch");
+        let attempt =
+            File::options().create(true).append(true).open(precompiled.with_extension("lock"))?;
+        attempt.lock()?;
+        let failed = precompiled.with_extension("failed");
+        if !precompiled.exists() && !failed.exists() {
+            // Kbuild takes this file for a dependency, so it must outlast the build.
+            let header = objects.join(HEADERS).join(name);
+            files::update(&header, text.as_bytes())?;
+            let mut gcc = Command::new("gcc");
+            gcc.args(&self.flags).args(FLAGS).arg("-MMD").arg(header).arg("-o").arg(&precompiled);
+            if run_quietly(&mut gcc)?.is_none() {
+                files::write(&failed, "")?;
+            }
+        }
+        Ok(!failed.exists())
+    }
+}
+
+/// Returns the status of `gcc` if it succeeds, and has nothing to say.
+fn run_quietly(gcc: &mut Command) -> Result<Option<ExitStatus>> {
+    let output = gcc.output().context("cannot run gcc")?;
+    Ok((output.status.success() && output.stderr.is_empty()).then_some(output.status))
+}
+
+/// Whether a C file includes Linux's headers, and all of them before any macro or header of its
+/// own, which could be meant to change them.
+fn leaves_headers_alone(text: &str) -> bool {
+    let directives = text.lines().filter_map(|line| line.trim_start().strip_prefix('#'));
+    let directives: Vec<String> =
+        directives.map(|line| line.split_whitespace().collect()).collect();
+    let begins = |directive: &str, starts: &[&str]| starts.iter().any(|s| directive.starts_with(s));
+    let of_linux = ["include<linux/", "include<net/", "include<asm/"];
+    let Some(last) = directives.iter().rposition(|directive| begins(directive, &of_linux)) else {
+        return false;
+    };
+    !directives[..last].iter().any(|directive| begins(directive, &["define", "undef", "include\""]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn words(line: &str) -> Vec<OsString> {
+        line.split(' ').map(OsString::from).collect()
+    }
+
+    #[test]
+    fn what_is_a_file_s_own_is_kept_from_the_common_headers() {
+        let args = words(
+            "-Wp,-MMD,fs/.a.o.d -Iinclude -include k.h -O2 -DDEBUG -Ifs -I trace \
+             -DKBUILD_MODNAME=\"a=b\" -c -o fs/a.o fs/a.c",
+        );
+        let expected = Compile {
+            flags: vec!["-Iinclude", "-O2", "-DDEBUG"],
+            first_headers: "#include \"k.h\"\n".into(),
+            names: "#define KBUILD_MODNAME \"a=b\"\n".into(),
+            own_flags: vec!["-Wp,-MMD,fs/.a.o.d", "-Ifs", "-I", "trace"],
+            object: "fs/a.o",
+            source: "fs/a.c",
+        };
+        assert_eq!(Compile::parse(&args), Some(expected));
+        for other in ["--version", "-c -o a.o a.c", "-DKBUILD_MODNAME=a -S -o a.s a.c"] {
+            assert_eq!(Compile::parse(&words(other)), None);
+        }
+    }
+
+    #[test]
+    fn a_file_that_could_change_a_header_gets_none_precompiled() {
+        let plain = "#include <linux/a.h>\n#include <asm/b.h>\n#include \"c.h\"\n#define D 1\n";
+        assert!(leaves_headers_alone(plain));
+        assert!(!leaves_headers_alone("int no_header;\n"));
+        for first in ["#define DEBUG", " # undef E", "#include \"own.h\""] {
+            assert!(!leaves_headers_alone(&format!("#include <linux/a.h>\n{first}\n{plain}")));
+        }
+    }
+}
