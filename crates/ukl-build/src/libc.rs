@@ -61,6 +61,9 @@ pub(crate) const MERGED: [&str; 5] = ["anl", "dl", "pthread", "rt", "util"];
 /// The file in an entry that has its series, such as `2.36`.
 pub(crate) const SERIES: &str = "series";
 
+/// make visits every folder. This one has no code, and Debian's tarballs lack it.
+const NO_MANUAL: &str = "subdir := manual\ninclude ../Makeconfig\ninclude ../Rules\n";
+
 const EMPTY_ARCHIVE: &str = "!<arch>\n";
 
 impl Builder<'_> {
@@ -91,6 +94,7 @@ impl Builder<'_> {
             let series = series_of(&tree)?;
             files::write(&out.join(SERIES), &series)?;
             files::copy_tree(&overlay, &tree.join("sysdeps"))?;
+            files::write(&tree.join("manual/Makefile"), NO_MANUAL)?;
 
             let build = GlibcBuild { job, tree, objects: work.path().join("objects") };
             build.configure(libc.triple())?;
