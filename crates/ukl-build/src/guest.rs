@@ -89,6 +89,7 @@ impl Builder<'_> {
         // then keeps its name, and nothing needs linking again.
         let built = entry.join(product);
         let content = Key::default().with_content(&built)?;
+        let title = format!("Storing {product}");
         let copy = recipe::RUNTIME
             .entry(self.cache, content, &title, |_, out| files::copy(&built, &out.join(product)))?;
         Ok(copy.join(product))

@@ -36,6 +36,39 @@ struct Size {
     large_files: BTreeMap<u64, u64>,
 }
 
+/// The disk space of several items.
+#[derive(Default)]
+struct Space {
+    bytes: u64,
+    /// How many of them hold each large file, by inode.
+    holders: HashMap<u64, usize>,
+}
+
+impl Space {
+    fn add(&mut self, size: &Size) {
+        self.bytes += size.small_files;
+        for (&inode, &bytes) in &size.large_files {
+            let holders = self.holders.entry(inode).or_default();
+            if *holders == 0 {
+                self.bytes += bytes;
+            }
+            *holders += 1;
+        }
+    }
+
+    fn remove(&mut self, size: &Size) {
+        let mut freed = size.small_files;
+        for (&inode, &bytes) in &size.large_files {
+            let holders = self.holders.entry(inode).or_default();
+            *holders -= 1;
+            if *holders == 0 {
+                freed += bytes;
+            }
+        }
+        self.bytes = self.bytes.saturating_sub(freed);
+    }
+}
+
 struct Item {
     path: PathBuf,
     last_use: SystemTime,
@@ -67,28 +100,16 @@ impl User {
     pub fn trim(&self, limit: u64) -> Result<()> {
         let mut items = self.items()?;
         items.sort_by_key(|item| item.last_use);
-        let mut holders = HashMap::new();
-        let mut total = 0;
-        for Item { size, .. } in &items {
-            total += size.small_files;
-            for (inode, bytes) in &size.large_files {
-                let count = holders.entry(*inode).or_insert(0);
-                total += if *count == 0 { *bytes } else { 0 };
-                *count += 1;
-            }
+        let mut space = Space::default();
+        for item in &items {
+            space.add(&item.size);
         }
-
-        for Item { path, size, .. } in items {
-            if total <= limit {
+        for item in &items {
+            if space.bytes <= limit {
                 break;
             }
-            if !self.remove_if_unused(&path)? {
-                continue;
-            }
-            total -= size.small_files;
-            for (inode, bytes) in size.large_files {
-                let count = holders.entry(inode).and_modify(|count| *count -= 1).or_default();
-                total = total.saturating_sub(if *count == 0 { bytes } else { 0 });
+            if self.remove_if_unused(&item.path)? {
+                space.remove(&item.size);
             }
         }
         Ok(())
