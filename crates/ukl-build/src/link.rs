@@ -89,7 +89,9 @@ fn add_runtime(
 
     let mut ld = isolated("ld");
     ld.args(["-r", "-o", "whole.o"]).current_dir(work);
-    ld.args([libc.join("crt1.o"), libc.join("crti.o"), gcc.join("crtbeginT.o")]);
+    // crtbeginT.o would give the unwinder an offset into .eh_frame, which the next link edits
+    // without correcting that. With this one, the unwinder reads the index of that link.
+    ld.args([libc.join("crt1.o"), libc.join("crti.o"), gcc.join("crtbegin.o")]);
     ld.args(["app.o", "--start-group"]).arg(shortcuts);
     ld.args(["libmvec.a", "libm.a", "libresolv.a", "libc.a"].map(|name| libc.join(name)));
     ld.args([gcc.join("libgcc.a"), gcc.join("libgcc_eh.a")]).arg("--end-group");

@@ -83,7 +83,7 @@ fn a_whole_program_matches_objcopy_and_still_runs() {
     shell(
         dir,
         r#"g++ -c -O1 -fPIC a.cpp; f() { gcc -print-file-name=$1; }
-        ld -r -o whole.o $(f crt1.o) $(f crti.o) $(f crtbeginT.o) a.o --start-group \
+        ld -r -o whole.o $(f crt1.o) $(f crti.o) $(f crtbegin.o) a.o --start-group \
             $(f libstdc++.a) $(f libgcc.a) $(f libgcc_eh.a) $(f libc.a) --end-group $(f crtend.o) $(f crtn.o)
         objcopy --prefix-symbols=ukl_ whole.o theirs.o"#,
     );

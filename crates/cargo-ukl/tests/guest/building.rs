@@ -248,3 +248,13 @@ fn an_interrupted_build_stops_its_tools_and_two_later_ones_share_the_work() {
     }
     assert_eq!(builds().lines().count(), 2);
 }
+
+#[test]
+fn the_unwinder_is_given_no_address_inside_the_frame_table() {
+    let folder = Folder::new();
+    folder.write("main.cpp", "int main() { try { throw 7; } catch (int n) { return n - 7; } }");
+    let script = "cargo ukl build main.cpp --out bundle; cargo ukl run --timeout 300 bundle
+        objdump --disassemble=frame_dummy bundle/app.debug";
+    let code = shell(folder.path(), script).succeeds();
+    assert!(code.contains("<frame_dummy>:") && !code.contains("__register_frame_info"), "{code}");
+}
