@@ -1,7 +1,7 @@
 //! The makers' own tarballs of Linux and glibc, for a host whose apt has none.
 //!
 //! Each hash is in two independent published records: Buildroot's and a second project's for Linux,
-//! and crosstool-NG's and LibreELEC's for glibc.
+//! and crosstool-NG's and LibreELEC's for glibc. For glibc 2.44 they are Ubuntu's and Oreon's.
 
 use anyhow::{Context, Result};
 use ukl_manifest::Origin;
@@ -10,7 +10,7 @@ const LINUX: (&str, &str) =
     ("6.12.117", "74e99aa5e60e242e0a165fed8cb2ea0d054bf7a401f01861d403d75733456613");
 
 /// Every series that the overlay is for, oldest first.
-const GLIBC: [(&str, &str); 8] = [
+const GLIBC: [(&str, &str); 9] = [
     ("2.36", "1c959fea240906226062cb4b1e7ebce71a9f0e3c0836c09e7e3423d434fcfe75"),
     ("2.37", "2257eff111a1815d74f46856daaf40b019c1e553156c69d48ba0cbfc1bb91a43"),
     ("2.38", "fb82998998b2b29965467bc1b69d152e9c307d2cf301c9eafb4555b770ef3fd2"),
@@ -19,6 +19,7 @@ const GLIBC: [(&str, &str); 8] = [
     ("2.41", "a5a26b22f545d6b7d7b3dd828e11e428f24f4fac43c934fb071b6a7d0828e901"),
     ("2.42", "d1775e32e4628e64ef930f435b67bb63af7599acb6be2b335b9f19f16509f17f"),
     ("2.43", "d9c86c6b5dbddb43a3e08270c5844fc5177d19442cf5b8df4be7c07cd5fa3831"),
+    ("2.44", "37f600f2bef3c5e8300147059568b2a2e40a7ad6ccc65ce942556d49429cc667"),
 ];
 
 pub fn linux() -> Origin {
