@@ -1,11 +1,12 @@
 //! `test`. No test is ever skipped: whatever one needs is built or installed first.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cargo_ukl::{Global, Ui};
 use clap::Args;
 use ukl_build::PACKAGE_TOOLS;
 use ukl_guest::export::DISK_TOOLS;
 use ukl_host::Cache;
+use ukl_host::system::Manager;
 use ukl_host::tools::{self, Tool, tool};
 use ukl_image::squashfs;
 use ukl_manifest::Mode;
@@ -16,7 +17,10 @@ use crate::sources::pass_sources;
 /// The guest tests that need only the two usual kernels, and no package's root.
 const QUICK: [&str; 5] = ["guard::", "operating::", "planning::", "running::", "volumes::"];
 
-/// The clients and debuggers that the guest tests drive.
+/// What those drive.
+const QUICK_TOOLS: &[Tool] = &[tool("redis-cli", "redis-tools"), tool("strace", "strace")];
+
+/// The clients and debuggers that the other guest tests drive.
 const TOOLS: &[Tool] = &[
     tool("/usr/lib/python3/dist-packages/prometheus_client", "python3-prometheus-client"),
     tool("/usr/lib/python3/dist-packages/numpy", "python3-numpy"),
@@ -38,7 +42,6 @@ const TOOLS: &[Tool] = &[
     tool("redis-benchmark", "redis-tools"),
     tool("setcap", "libcap2-bin"),
     tool("skopeo", "skopeo"),
-    tool("strace", "strace"),
     tool("umoci", "umoci"),
 ];
 
@@ -70,18 +73,7 @@ pub struct Test {
 
 impl Test {
     pub fn run(self, global: &Global, ui: &Ui) -> Result<()> {
-        let extra = if self.extended { &[EXTENDED_TOOLS, DISK_TOOLS].concat()[..] } else { &[] };
-        let needed = [
-            &Conformance::tools(),
-            tools::VOLUME,
-            squashfs::TOOLS,
-            PACKAGE_TOOLS,
-            TOOLS,
-            &crate::codegen::needed(),
-            extra,
-        ];
-        global.require(ui, &needed.concat())?;
-
+        global.require(ui, &self.tools()?)?;
         build_first_guests(global, ui)?;
 
         let run = |words: &str| {
@@ -101,6 +93,18 @@ impl Test {
             run("--no-fail-fast --lib --bins")?;
             run(&format!("--test guest -- {}", QUICK.join(" ")))
         }
+    }
+
+    fn tools(&self) -> Result<Vec<Tool>> {
+        let building = tools::for_building();
+        let quick = [&building, tools::RUN, tools::VOLUME, squashfs::TOOLS, QUICK_TOOLS].concat();
+        if !self.long && !self.extended && self.filter.is_none() {
+            return Ok(quick);
+        }
+        ensure!(tools::manager() == Some(Manager::Apt), "only the quick tests can run without apt");
+        let extra = if self.extended { &[EXTENDED_TOOLS, DISK_TOOLS].concat()[..] } else { &[] };
+        let long = [&Conformance::tools(), PACKAGE_TOOLS, TOOLS, &crate::codegen::needed(), extra];
+        Ok([quick, long.concat()].concat())
     }
 }
 
