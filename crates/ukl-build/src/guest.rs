@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
-use ukl_host::{Key, files, process};
+use ukl_host::{Key, files, process, sha256_of_file, tools};
 
 use crate::{Builder, TARGET, assets, memo, recipe};
 
@@ -57,17 +57,26 @@ pub(crate) fn own_rust(program: &str) -> PathBuf {
 impl Builder<'_> {
     /// The static executable that is the guest's PID 1.
     pub(crate) fn init(&self) -> Result<&Path> {
-        Ok(memo(&self.init, || self.build_guest_crate(&INIT))?)
+        Ok(memo(&self.init, || {
+            // Cargo cannot see that the host's C library has changed, unless a flag does too.
+            let libc = sha256_of_file(&tools::locate("libc.a")?)?;
+            self.build_guest_crate(&INIT, Some(&format!("-Cmetadata={libc}")))
+        })?)
     }
 
     /// The static library behind `ukl-shortcuts.h`.
     pub(crate) fn shortcuts_library(&self) -> Result<&Path> {
-        Ok(memo(&self.shortcuts, || self.build_guest_crate(&SHORTCUTS))?)
+        Ok(memo(&self.shortcuts, || self.build_guest_crate(&SHORTCUTS, None))?)
     }
 
-    fn build_guest_crate(&self, guest_crate: &GuestCrate) -> Result<PathBuf> {
+    fn build_guest_crate(
+        &self,
+        guest_crate: &GuestCrate,
+        last_arg: Option<&str>,
+    ) -> Result<PathBuf> {
         let GuestCrate { package, uses, args, product } = *guest_crate;
         let mut key = self.compiler.clone().with(self.rustc_version()?).with(TARGET).with(package);
+        key = key.with(last_arg.unwrap_or_default());
         for name in uses.iter().chain([&package]) {
             key = assets::add_to(key, &format!("crates/{name}/"));
         }
@@ -81,7 +90,7 @@ impl Builder<'_> {
             // The user's flags, such as target-cpu, are for the application.
             cargo.env("CARGO_ENCODED_RUSTFLAGS", "").current_dir(&self.assets);
             cargo.args(["rustc", "--profile=guest", "--target", TARGET, "-p", package]);
-            job.run(cargo.arg("--target-dir").arg(&target_dir).args(args))?;
+            job.run(cargo.arg("--target-dir").arg(&target_dir).args(args).args(last_arg))?;
             files::copy(&target_dir.join(TARGET).join("guest").join(product), &out.join(product))
         })?;
 

@@ -9,7 +9,7 @@ use ukl_host::{Job, files};
 use ukl_manifest::Mode;
 
 use crate::sources::{Fetched, NotInApt, upstream};
-use crate::{Builder, memo, recipe};
+use crate::{Builder, assets, memo, recipe};
 
 /// Which glibc. Both come from one source, with one set of flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +34,8 @@ impl Libc {
         }
     }
 }
+
+const OVERLAY: &str = "glibc-target/sysdeps";
 
 const CONFIGURE: [&str; 8] = [
     "--prefix=/usr",
@@ -76,14 +78,24 @@ impl Builder<'_> {
         Ok(memo(known, || self.build_libc(libc))?)
     }
 
+    /// Refuses a source that is not a supported glibc, without building it.
+    pub fn check_glibc_source(&self) -> Result<()> {
+        let source = self.glibc_source()?;
+        let (work, _lock) = self.cache.workspace("glibc-check", "Checking glibc")?;
+        let scratch = Scratch::new(work.join("unpacked"))?;
+        let tree = scratch.path().join("source");
+        self.cache.stage("check", "Checking glibc", |job| source.unpack(job, &tree))?;
+        series_of(&tree).map(drop)
+    }
+
     fn build_libc(&self, libc: Libc) -> Result<PathBuf> {
         let source = self.glibc_source()?;
-        let overlay = self.assets.join("glibc-target/sysdeps");
+        let overlay = self.assets.join(OVERLAY);
         let mut key = self.compiler.clone().with(&source.id).with(libc.triple());
         let package = self.package_built_from(&source)?;
         key = key.with([package.is_some().into()]);
         if libc == Libc::Ukl {
-            key = key.with_content(&overlay)?;
+            key = assets::add_to(key, OVERLAY);
         }
 
         let title = format!("Building glibc for {}", libc.triple());

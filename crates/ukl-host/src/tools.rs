@@ -8,7 +8,7 @@ use std::{env, fmt};
 use anyhow::{Context, Result, ensure};
 
 use crate::process;
-use crate::system::Manager;
+use crate::system::{self, Manager};
 
 /// Something that the host must have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +63,10 @@ pub fn for_building() -> Vec<Tool> {
     let mut tools = BUILD.to_vec();
     if find("apt-get").is_some() {
         tools.push(tool("dpkg-source", "dpkg-dev"));
+    }
+    // Elsewhere, some source is a tarball to download.
+    if system::release_field("ID") != "debian" {
+        tools.extend([tool("curl", "curl"), tool("/etc/ssl/certs", "ca-certificates")]);
     }
     tools
 }

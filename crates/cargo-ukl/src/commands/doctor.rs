@@ -40,6 +40,13 @@ impl Doctor {
         let builder = global.builder(&cache)?;
         builder.linux_source()?;
         builder.glibc_source()?;
+        // The user's own could be anything.
+        if global.linux_source.is_some() {
+            builder.with_kernel_tree(|_| Ok(()))?;
+        }
+        if global.glibc_source.is_some() {
+            builder.check_glibc_source()?;
+        }
         println!("ok       the sources of Linux and glibc");
         Ok(())
     }

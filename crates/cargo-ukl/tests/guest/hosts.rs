@@ -23,6 +23,17 @@ fn the_install_line_is_that_of_the_host_s_package_manager() {
 }
 
 #[test]
+fn doctor_refuses_a_named_source_that_the_build_would() {
+    let folder = Folder::new();
+    folder.write("version.h", "#define VERSION \"2.31\"\n");
+    for (flag, cause) in
+        [("--glibc-source", "glibc 2.31 is not supported"), ("--linux-source", "is not Linux")]
+    {
+        assert_has(&text(&ukl("doctor").arg(flag).arg(folder.path()).exits(125).stderr), &[cause]);
+    }
+}
+
+#[test]
 fn a_source_that_apt_lacks_comes_from_a_mirror_unless_ukl_is_offline() {
     let folder = Folder::new();
     let port = free_port();
@@ -59,6 +70,11 @@ fn a_source_that_apt_lacks_comes_from_a_mirror_unless_ukl_is_offline() {
     });
     assert_eq!(run(&flag).succeeds(), "served\n");
     assert_eq!(server.join().unwrap()[0], "GET /all/app.tar HTTP/1.1");
+    assert_eq!(run("--offline").succeeds(), "served\n");
+
+    // Offline, apt cannot be asked about a new name, and the tarball serves.
+    let unasked = format!("no-such-source-{port}");
+    fs::write(&app, fs::read_to_string(&app).unwrap().replace("no-such-source", &unasked)).unwrap();
     assert_eq!(run("--offline").succeeds(), "served\n");
 }
 

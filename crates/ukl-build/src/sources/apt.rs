@@ -92,7 +92,8 @@ impl Builder<'_> {
             if apt_sources::write(&state.join("sources"), Wanted::BinariesAndSources)?.is_empty() {
                 bail!(NotInApt("apt has no repositories for this release".into()));
             }
-            self.cache.require_network(what)?;
+            // A mirror in a folder may have it instead.
+            self.cache.require_network(what).map_err(|error| NotInApt(error.to_string()))?;
             memo(&self.apt_updated, || {
                 for dir in ["lists/partial", "cache/archives/partial"] {
                     files::create_dir(&state.join(dir))?;

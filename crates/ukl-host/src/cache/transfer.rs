@@ -6,15 +6,19 @@ use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use super::{Cache, Scratch, sync_files};
-use crate::{Key, files, interrupt};
+use crate::{Event, Key, files, interrupt};
 
 const CONTENTS: &str = "contents.json";
+
+const OTHER_PACKAGES: &str = "warning: this cache keeps its own versions of some packages, and \
+    will not use what was built from the file's. To take those, run `clean --sources` and import again";
 
 /// The newest format that this release writes and reads.
 const VERSION: u32 = 1;
@@ -89,6 +93,7 @@ impl Cache<'_> {
         let Contents { system, entries, .. } = serde_json::from_value(contents)?;
 
         let mut moves = Vec::new();
+        let mut has_other_packages = false;
         for (kind, digests) in &entries {
             let is_for_us = portable.kinds.contains(&kind.as_str())
                 || (portable.kinds_of_system.contains(&kind.as_str()) && system == portable.system);
@@ -97,11 +102,19 @@ impl Cache<'_> {
                     name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
                 let source = unpacked.path().join(kind).join(name);
                 ensure!(is_plain && digest(&source)? == *expected, "{name} is damaged");
-                moves.push((source, self.entries_of(kind).join(name)));
+                let entry = self.entries_of(kind).join(name);
+                if !entry.exists() {
+                    moves.push((source, entry));
+                } else if portable.kinds_of_system.contains(&kind.as_str()) {
+                    has_other_packages |= digest(&entry)? != *expected;
+                }
             }
         }
 
-        moves.retain(|(_, entry)| !entry.exists());
+        if has_other_packages {
+            self.progress.event(Event::Note(OTHER_PACKAGES));
+        }
+        self.additions.fetch_add(moves.len(), Relaxed);
         for (source, entry) in &moves {
             self.user.claim(entry)?;
             self.user.forget_size(entry)?;
