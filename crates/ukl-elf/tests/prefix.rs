@@ -111,7 +111,7 @@ fn a_whole_program_matches_objcopy_and_still_runs() {
 
     fs::write(dir.join("ours.o"), ours).unwrap();
     assert_eq!(
-        shell(dir, "ld -static --gc-sections -e ukl__start -o app ours.o; ./app"),
+        shell(dir, "ld -static --gc-sections --eh-frame-hdr -e ukl__start -o app ours.o; ./app"),
         "654123 ELF 1"
     );
     let linked = fs::read(dir.join("app")).unwrap();
