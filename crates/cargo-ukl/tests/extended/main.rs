@@ -6,6 +6,7 @@ mod durability;
 mod exported;
 mod firecracker;
 mod firmware;
+mod headers;
 mod installed;
 mod machines;
 mod programs;
