@@ -32,6 +32,9 @@
 #define RECEIVE_BOUND	(500 * NSEC_PER_USEC)
 #define REPLY_BOUND	(100 * NSEC_PER_USEC)
 
+/* The watchdog is put off this late, because setting a timer costs a VM exit. */
+#define renewal_time(bound)	((bound) - (bound) / 5)
+
 DEFINE_PER_CPU(struct ukl_busy, __ukl_busy);
 DEFINE_PER_CPU(bool, __ukl_in_spell);
 
@@ -102,15 +105,16 @@ static void poll_ring(struct ukl_busy *busy)
 }
 
 /*
- * Begins or prolongs a spell at the time @now, and catches up with the device.
- * @will_hold says whether replies may wait from now on.
+ * Begins or prolongs a spell, and catches up with the device. @will_hold says
+ * whether replies may wait from now on.
  *
  * Context: Process context, with no lock of a socket held.
  */
-void __ukl_renew_spell(u64 now, bool will_hold)
+void __ukl_renew_spell(bool will_hold)
 {
 	const u64 bound = will_hold ? REPLY_BOUND : RECEIVE_BOUND;
 	struct ukl_busy *busy;
+	u64 now;
 
 	if (!UKL_BUSY_SPELLS)
 		return;
@@ -118,9 +122,10 @@ void __ukl_renew_spell(u64 now, bool will_hold)
 	local_bh_disable();
 	busy = this_cpu_ptr(&__ukl_busy);
 	end_burst();
-	busy->renew_at = now + bound / 2;
+	now = ktime_get_ns();
+	busy->renew_at = now + renewal_time(bound);
 	__this_cpu_write(__ukl_in_spell, true);
-	hrtimer_start(&busy->watchdog, ns_to_ktime(bound), HRTIMER_MODE_REL_PINNED_SOFT);
+	hrtimer_start(&busy->watchdog, ns_to_ktime(now + bound), HRTIMER_MODE_ABS_PINNED_SOFT);
 
 	if (is_any_cpu_idle() || (busy->suspended && napi_disable_pending(busy->suspended)))
 		resume_ring(busy);
@@ -268,7 +273,7 @@ static int __init set_up_watchdogs(void)
 	for_each_possible_cpu(cpu) {
 		struct hrtimer *watchdog = per_cpu_ptr(&__ukl_busy.watchdog, cpu);
 
-		hrtimer_init(watchdog, CLOCK_MONOTONIC, HRTIMER_MODE_REL_PINNED_SOFT);
+		hrtimer_init(watchdog, CLOCK_MONOTONIC, HRTIMER_MODE_ABS_PINNED_SOFT);
 		if (UKL_BUSY_SPELLS)
 			watchdog->function = bark;
 	}

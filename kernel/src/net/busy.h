@@ -45,7 +45,7 @@ struct ukl_busy {
 
 DECLARE_PER_CPU(struct ukl_busy, __ukl_busy);
 
-void __ukl_renew_spell(u64 now, bool will_hold);
+void __ukl_renew_spell(bool will_hold);
 
 /*
  * Spends one of the calls of a busy loop, and returns whether its spell must be
@@ -74,7 +74,7 @@ static __always_inline void note_read(u64 now)
 		return;
 	busy->burst = 0;
 	if (unlikely(is_renewal_due(busy, now) || raw_cpu_read(__ukl_may_hold)))
-		__ukl_renew_spell(now, false);
+		__ukl_renew_spell(false);
 }
 
 /*
@@ -98,7 +98,8 @@ static __always_inline void note_sent(const struct sock *sk, u64 now)
 {
 	struct ukl_busy *busy = raw_cpu_ptr(&__ukl_busy);
 	const bool is_holding = raw_cpu_read(__ukl_may_hold);
-	bool will_hold;
+	const bool follows_reply = busy->burst && sk != busy->last_socket;
+	bool will_hold, must_renew;
 
 	if (!UKL_BUSY_SPELLS)
 		return;
@@ -115,8 +116,13 @@ static __always_inline void note_sent(const struct sock *sk, u64 now)
 	/* A thread that has asked to batch decides for itself when a batch ends. */
 	will_hold = busy->burst > 1 && busy->owed >= (is_holding ? 1 : UKL_BURST_REPLIES) &&
 		    !(current_thread_info()->status & UKL_TS_BATCHING);
-	if (unlikely(is_renewal_due(busy, now) || will_hold != is_holding))
-		__ukl_renew_spell(now, will_hold);
+	must_renew = is_renewal_due(busy, now) || will_hold != is_holding;
+	if (unlikely(must_renew))
+		__ukl_renew_spell(will_hold);
+
+	/* A notification can take longer than the gap, and is no work of the thread's. */
+	if (unlikely(follows_reply && (must_renew || !is_holding)))
+		busy->last_send = ktime_get_ns();
 }
 
 #endif /* _X86_UKL_BUSY_H */
