@@ -31,9 +31,12 @@ static __always_inline bool is_ready_to_send(struct sock *sk)
  */
 __poll_t __ukl_poll(struct file *file)
 {
-	struct socket *sock = UKL_REVIEWED_FAST_POLL && __ukl_direct ? sock_from_file(file) : NULL;
+	struct socket *sock = file->private_data;
 
-	if (!sock || !file_count(file) || READ_ONCE(sock->ops)->poll != tcp_poll ||
+	/* No other file of that type can be watched. This spares the rest a call of sock_from_file(). */
+	if (!UKL_REVIEWED_FAST_POLL || !__ukl_direct || !S_ISSOCK(file_inode(file)->i_mode))
+		return 0;
+	if (READ_ONCE(sock->ops)->poll != tcp_poll || !file_count(file) ||
 	    !is_plain_tcp(sock) || sk_can_busy_loop(sock->sk) || !is_ready_to_send(sock->sk))
 		return 0;
 	return EPOLLOUT | EPOLLWRNORM | (tcp_epollin_ready(sock->sk, 1) ? EPOLLIN | EPOLLRDNORM : 0);
