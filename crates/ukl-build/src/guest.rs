@@ -24,7 +24,7 @@ const INIT: GuestCrate = GuestCrate {
     package: "ukl-init",
     uses: &["ukl-protocol", "ukl-sys"],
     // As a PIE it shares no address with the application, so breakpoints cannot confuse them.
-    args: &["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols", "-Copt-level=s"],
+    args: &["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"],
     product: "ukl-init",
 };
 
@@ -72,11 +72,11 @@ impl Builder<'_> {
     fn build_guest_crate(
         &self,
         guest_crate: &GuestCrate,
-        last_arg: Option<&str>,
+        rustc_flag: Option<&str>,
     ) -> Result<PathBuf> {
         let GuestCrate { package, uses, args, product } = *guest_crate;
         let mut key = self.compiler.clone().with(self.rustc_version()?).with(TARGET).with(package);
-        key = key.with(last_arg.unwrap_or_default());
+        key = key.with(rustc_flag.unwrap_or_default());
         for name in uses.iter().chain([&package]) {
             key = assets::add_to(key, &format!("crates/{name}/"));
         }
@@ -90,7 +90,7 @@ impl Builder<'_> {
             // The user's flags, such as target-cpu, are for the application.
             cargo.env("CARGO_ENCODED_RUSTFLAGS", "").current_dir(&self.assets);
             cargo.args(["rustc", "--profile=guest", "--target", TARGET, "-p", package]);
-            job.run(cargo.arg("--target-dir").arg(&target_dir).args(args).args(last_arg))?;
+            job.run(cargo.arg("--target-dir").arg(&target_dir).args(args).args(rustc_flag))?;
             files::copy(&target_dir.join(TARGET).join("guest").join(product), &out.join(product))
         })?;
 
