@@ -185,10 +185,13 @@ fn record(run: &Run, row: &str, variant: &str, sample: &Sample, report: &mut Rep
     run.record_cost(row, variant, &sample.cost, sample.requests, report)?;
     let mut add = |measure, value| report.add(row, measure, variant, value);
     add(Measure::P99, sample.latency.value_at_quantile(0.99) as f64);
-    add(Measure::LightP99, sample.light_latency.value_at_quantile(0.99) as f64);
-    add(Measure::LightMedian, sample.light_latency.value_at_quantile(0.5) as f64);
     if let Some(instructions) = sample.light_instructions {
+        // This guest's clock does not keep the client's pace. Its timers then delay more or fewer
+        // of the requests, by mode and by boot, so its latencies cannot be compared.
         add(Measure::LightCounted, instructions);
+    } else {
+        add(Measure::LightP99, sample.light_latency.value_at_quantile(0.99) as f64);
+        add(Measure::LightMedian, sample.light_latency.value_at_quantile(0.5) as f64);
     }
     add(Measure::Direct, sample.direct_percent);
     if let Some(idle) = sample.idle {
