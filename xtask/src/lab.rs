@@ -26,7 +26,9 @@ const INSIDE: &str = "UKL_IN_LAB";
 
 /// The emulator lets a guest choose the registers that XSAVE saves without telling KVM, which then
 /// undoes the choice at each exit. So this CPU has no XSAVE, and nothing that needs it.
-const CPU: &str = "max,-xsave,-xsaveopt,-xgetbv1,-avx,-avx2,-fma,-f16c,-vaes,-mpx,-pku";
+///
+/// Nor does it invite copies by `rep movsb`, for which its clock would count each byte.
+const CPU: &str = "max,-xsave,-xsaveopt,-xgetbv1,-avx,-avx2,-fma,-f16c,-vaes,-mpx,-pku,-erms,-fsrm";
 
 const MEMORY: Size = Size::mebibytes(4096);
 const DEADLINE: Duration = Duration::from_secs(2 * 3600);
