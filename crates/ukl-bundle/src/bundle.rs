@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
-use ukl_host::{files, sha256_of_file};
+use ukl_host::{Cache, files, sha256_of_file};
 use ukl_image::{Data, Links, Tree};
 use ukl_manifest::{Feature, KernelOption, Mode, Run};
 use walkdir::WalkDir;
@@ -115,12 +115,12 @@ impl Bundle {
     }
 
     /// Reads a bundle that a user kept, and checks that it is whole.
-    pub fn open(dir: &Path) -> Result<Self> {
+    pub fn open(dir: &Path, cache: &Cache) -> Result<Self> {
         let bundle = Self::read(dir)?;
         for (name, expected) in &bundle.sha256 {
             let path = dir.join(name);
             ensure!(
-                sha256_of_file(&path)? == *expected,
+                cache.has_digest(&path, expected, sha256_of_file)?,
                 "{} is truncated or has changed since it was built",
                 path.display()
             );

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use ukl_host::files;
+use ukl_host::{Cache, files};
 use ukl_manifest::{GuestPath, Publish, Size};
 
 use crate::versioned;
@@ -28,7 +28,7 @@ pub struct Snapshot {
     #[serde(skip)]
     dir: PathBuf,
     version: u32,
-    /// The CRC-32 of the machine's file. Every resume checks it, so it must be quick.
+    /// The CRC-32 of the machine's file. That may be huge, so it must be quick.
     crc32: u32,
     /// The SHA-256 of each volume.
     volume_sha256: Vec<String>,
@@ -88,15 +88,28 @@ impl Snapshot {
         Ok(Some(Self { dir: dir.to_owned(), ..snapshot }))
     }
 
-    /// The machine's file, once it is known to be whole, and the `volumes` to be as they were.
-    pub fn check(&self, volumes: &[Volume]) -> Result<PathBuf> {
-        let path = self.dir.join(MACHINE);
+    /// The machine's file.
+    pub fn machine(&self) -> PathBuf {
+        self.dir.join(MACHINE)
+    }
+
+    /// Fails unless that file is whole.
+    pub fn check_machine(&self, cache: &Cache) -> Result<()> {
+        let path = self.machine();
+        let digest = |path: &Path| {
+            let crc32 = crc32_of_file(path);
+            Ok(crc32.with_context(|| format!("cannot read {}", path.display()))?.to_string())
+        };
         ensure!(
-            crc32_of_file(&path).with_context(|| format!("cannot read {}", path.display()))?
-                == self.crc32,
+            cache.has_digest(&path, &self.crc32.to_string(), digest)?,
             "{} is truncated or has changed since it was saved",
             path.display()
         );
+        Ok(())
+    }
+
+    /// Fails unless the `volumes` are as they were.
+    pub fn check_volumes(&self, volumes: &[Volume]) -> Result<()> {
         for (index, volume) in volumes.iter().enumerate() {
             ensure!(
                 self.volume_sha256.get(index) == Some(&volume.sha256()?),
@@ -104,7 +117,7 @@ impl Snapshot {
                 volume.image().display()
             );
         }
-        Ok(path)
+        Ok(())
     }
 }
 

@@ -43,6 +43,9 @@ impl Guest {
     /// port or a volume that is in use is reported at once.
     pub fn reserve(plan: Plan, cache: &Cache) -> Result<Self> {
         plan.check()?;
+        if let Some(snapshot) = &plan.snapshot {
+            snapshot.check_machine(cache)?;
+        }
         let kernel_log = plan.kernel_log.clone().unwrap_or_else(|| new_log_path(cache));
         if kernel_log.is_file() {
             files::write(&kernel_log, "")?;
@@ -215,7 +218,8 @@ impl Guest {
             needed == had,
             "this snapshot's tap device had {needed} queues, and this one has {had}; see `multi_queue`"
         );
-        snapshot.check(&self.volumes).map(Some)
+        snapshot.check_volumes(&self.volumes)?;
+        Ok(Some(snapshot.machine()))
     }
 
     fn tap_queues(&self) -> usize {

@@ -178,7 +178,7 @@ fn a_stored_bundle_gives_the_same_plan_as_its_application() {
     Bundle::new("/app".as_ref(), Mode::Shortcut, defaults.clone())
         .write(folder.path(), &Tree::default(), init.path())
         .unwrap();
-    let stored = Bundle::open(folder.path()).unwrap().defaults();
+    let stored = Bundle::read(folder.path()).unwrap().defaults();
 
     for flags in [Flags::default(), flags()] {
         let of_bundle = resolve(flags.clone(), stored.clone()).unwrap();

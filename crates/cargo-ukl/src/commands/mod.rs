@@ -78,7 +78,7 @@ impl Command {
         match self {
             Self::Run(command) => return command.run(global, ui),
             Self::Profile(command) => return command.run(global, ui),
-            Self::Operate(command) => return command.run(),
+            Self::Operate(command) => return command.run(ui),
             Self::New(command) => command.run(ui),
             Self::Build(command) => command.run(global, ui),
             Self::Debug(command) => command.run(global, ui),

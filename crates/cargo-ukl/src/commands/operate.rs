@@ -9,8 +9,10 @@ use anyhow::Result;
 use clap::Subcommand;
 use ukl_guest::detached::{self, Log};
 use ukl_guest::{Name, RawMode, Streams};
+use ukl_host::Cache;
 use ukl_manifest::Signal;
 
+use crate::Ui;
 use crate::flags::values::seconds;
 
 #[derive(Debug, Subcommand)]
@@ -89,7 +91,7 @@ pub enum Operate {
 
 impl Operate {
     /// Returns the exit status.
-    pub fn run(self) -> Result<u8> {
+    pub fn run(self, ui: &Ui) -> Result<u8> {
         match self {
             Self::Exec { tty, name, command } => {
                 let _raw = tty.then(RawMode::enter);
@@ -106,7 +108,9 @@ impl Operate {
                 detached::logs(&name, log, tail, follow, &mut io::stdout())?;
             }
             Self::Stop { name, timeout } => detached::stop(&name, timeout)?,
-            Self::Snapshot { name, out, stop } => detached::snapshot(&name, &out, stop)?,
+            Self::Snapshot { name, out, stop } => {
+                detached::snapshot(&name, &out, stop, &Cache::open(ui)?)?
+            }
             Self::Rm { name } => detached::remove(name)?,
         }
         Ok(0)

@@ -60,7 +60,7 @@ pub fn find(app: &OsStr, choices: &Choices, cache: &Cache) -> Result<Found> {
     let dir = if path.is_dir() { &path } else { path.parent().unwrap_or(&path) };
     let dir = fs::canonicalize(dir)?;
     if path.join(BUNDLE_MARKER).exists() && !path.join(FILE_NAME).exists() {
-        return Ok(Found::Bundle(Box::new(Bundle::open(&dir)?)));
+        return Ok(Found::Bundle(Box::new(Bundle::open(&dir, cache)?)));
     }
 
     complete(open(dir, &path, choices, cache)?, choices, cache)

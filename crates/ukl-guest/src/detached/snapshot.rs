@@ -8,15 +8,16 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use ukl_bundle::Bundle;
 use ukl_bundle::snapshot::Snapshot;
-use ukl_host::files;
+use ukl_host::{Cache, files};
 
 use super::record::Order;
 use crate::export::Destination;
 use crate::{Name, Supervisor};
 
 /// Saves the guest in the new folder `out`. With `then_stop`, it ends there.
-pub fn snapshot(name: &Name, out: &Path, then_stop: bool) -> Result<()> {
+pub fn snapshot(name: &Name, out: &Path, then_stop: bool, cache: &Cache) -> Result<()> {
     let destination = Destination::new(out)?;
     let mut socket = name.connect(if then_stop { Order::SaveAndStop } else { Order::Save })?;
     let bundle = name.current_bundle()?;
@@ -32,7 +33,13 @@ pub fn snapshot(name: &Name, out: &Path, then_stop: bool) -> Result<()> {
         Snapshot::find(draft)?.with_context(|| format!("the supervisor of {name} has gone"))?;
         Ok(())
     })?;
-    if then_stop { name.await_end() } else { Ok(()) }
+    if then_stop {
+        name.await_end()?;
+    }
+
+    // What is checked now is not read again when a copy starts.
+    Bundle::open(out, cache)?;
+    Snapshot::find(out)?.map_or(Ok(()), |saved| saved.check_machine(cache))
 }
 
 /// Meets the order that has begun on `socket`.

@@ -3,6 +3,7 @@
 //! An entry is made in a folder of another name and then renamed, so it is whole or absent.
 //! A lock per entry makes a second build wait for the first and use its result.
 
+mod checked;
 mod limit;
 #[cfg(test)]
 mod tests;
@@ -33,14 +34,15 @@ const DEFAULT_LIMIT: &str = "20G";
 const OFFLINE_VARIABLE: &str = "UKL_OFFLINE";
 
 /// The folders that the cache makes. It never removes anything else.
-const AREAS: [&str; 4] = ["store", "work", "logs", "sizes"];
+const AREAS: [&str; 5] = ["store", "work", "logs", "sizes", checked::FOLDER];
 
 /// The cache is trimmed when it is closed, and after this many new entries.
 const TRIM_INTERVAL: usize = 50;
 
-/// Beyond this many, logs go once they are older than [`KEEP_FOR`].
-const KEEP_LOGS: usize = 200;
+/// Beyond this many of each, logs and notes of checked files go once they are older than [`KEEP_FOR`].
+const KEEP_NEWEST: usize = 200;
 const KEEP_FOR: Duration = Duration::from_secs(6 * 3600);
+const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 
 /// How often a build that waits for a lock tries again.
 const LOCK_POLL: Duration = Duration::from_millis(50);
@@ -175,8 +177,20 @@ impl<'a> Cache<'a> {
 
     /// The path for a log. Old logs make way for it.
     pub fn log_path(&self, name: &str) -> PathBuf {
-        prune_logs(&self.root.join("logs"));
+        self.prune_now_and_then();
         self.root.join("logs").join(format!("{name}.log"))
+    }
+
+    /// Pruning looks at every log, so a guest would otherwise start later for each one before it.
+    fn prune_now_and_then(&self) {
+        let stamp = self.root.join("locks/pruned");
+        let last_time = stamp.metadata().and_then(|file| file.modified());
+        if last_time.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < PRUNE_INTERVAL)) {
+            return;
+        }
+        let _ = File::create(stamp);
+        prune(&self.root.join("logs"));
+        prune(&self.root.join(checked::FOLDER));
     }
 
     /// Removes the entries of these kinds, or with `None` everything.
@@ -270,7 +284,7 @@ fn sync_files(dir: &Path) -> Result<()> {
     Ok(())
 }
 
-fn prune_logs(dir: &Path) {
+fn prune(dir: &Path) {
     let Ok(listing) = fs::read_dir(dir) else { return };
     let mut by_last_use = Vec::new();
     for entry in listing.flatten() {
@@ -279,7 +293,7 @@ fn prune_logs(dir: &Path) {
         }
     }
     by_last_use.sort();
-    for (last_use, path) in by_last_use.iter().rev().skip(KEEP_LOGS) {
+    for (last_use, path) in by_last_use.iter().rev().skip(KEEP_NEWEST) {
         if last_use.elapsed().is_ok_and(|age| age > KEEP_FOR) {
             let _ = files::remove(path);
         }
