@@ -11,7 +11,7 @@
  *
  * It ends when the thread calls schedule(), as it does to sleep. If the thread
  * stops making calls in any other way, a watchdog ends it. The calls keep putting
- * that off, so under a steady load it never interrupts either.
+ * that off, so under a steady load it seldom interrupts either.
  */
 #include <linux/sched.h>
 #include <linux/syscalls.h>
@@ -32,7 +32,7 @@
 #define RECEIVE_BOUND	(500 * NSEC_PER_USEC)
 #define REPLY_BOUND	(100 * NSEC_PER_USEC)
 
-/* The watchdog is put off this late, because setting a timer costs a VM exit. */
+/* The watchdog is put off only once most of its time is up: setting a timer costs a VM exit. */
 #define renewal_time(bound)	((bound) - (bound) / 5)
 
 DEFINE_PER_CPU(struct ukl_busy, __ukl_busy);

@@ -13,7 +13,7 @@
 /* A burst is worth batching if this many replies are still owed. */
 #define UKL_BURST_REPLIES	4
 
-/* Sends that end within this many nanoseconds of each other have no real work between them. */
+/* A thread that takes less than this many nanoseconds for a reply does no real work for it. */
 #define UKL_BURST_GAP		(10 * NSEC_PER_USEC)
 
 /**
@@ -23,7 +23,7 @@
  * @owed: the events of the last epoll_wait(), less the sockets sent on since
  * @burst: the sockets that it has just sent on, one after another
  * @last_socket: the last of them, which is only ever compared
- * @last_send: when that was, on TCP's clock
+ * @last_send: when that was, on TCP's clock, or when its notification had ended
  * @renew_at: when the watchdog should be put off, or 0 outside a busy spell
  * @suspended: the ring whose interrupt is off, or NULL
  * @watchdog: ends the spell, if the loop does not come back
@@ -99,7 +99,7 @@ static __always_inline void note_sent(const struct sock *sk, u64 now)
 	struct ukl_busy *busy = raw_cpu_ptr(&__ukl_busy);
 	const bool is_holding = raw_cpu_read(__ukl_may_hold);
 	const bool follows_reply = busy->burst && sk != busy->last_socket;
-	bool will_hold, must_renew;
+	bool is_worth_holding, will_hold, must_renew;
 
 	if (!UKL_BUSY_SPELLS)
 		return;
@@ -114,14 +114,18 @@ static __always_inline void note_sent(const struct sock *sk, u64 now)
 	}
 
 	/* A thread that has asked to batch decides for itself when a batch ends. */
-	will_hold = busy->burst > 1 && busy->owed >= (is_holding ? 1 : UKL_BURST_REPLIES) &&
-		    !(current_thread_info()->status & UKL_TS_BATCHING);
+	is_worth_holding = busy->owed >= (is_holding ? 1 : UKL_BURST_REPLIES) &&
+			   !(current_thread_info()->status & UKL_TS_BATCHING);
+	will_hold = is_worth_holding && busy->burst > 1;
 	must_renew = is_renewal_due(busy, now) || will_hold != is_holding;
 	if (unlikely(must_renew))
 		__ukl_renew_spell(will_hold);
 
-	/* A notification can take longer than the gap, and is no work of the thread's. */
-	if (unlikely(follows_reply && (must_renew || !is_holding)))
+	/*
+	 * A notification can take longer than the gap, and is no work of the thread's. A loop
+	 * that reads before each reply has no bursts, so it is spared this look at the clock.
+	 */
+	if (unlikely(follows_reply && is_worth_holding && (must_renew || !is_holding)))
 		busy->last_send = ktime_get_ns();
 }
 

@@ -31,10 +31,12 @@ static __always_inline bool is_ready_to_send(struct sock *sk)
  */
 __poll_t __ukl_poll(struct file *file)
 {
+	struct inode *inode = file_inode(file);
 	struct socket *sock = file->private_data;
 
-	/* No other file of that type can be watched. This spares the rest a call of sock_from_file(). */
-	if (!UKL_REVIEWED_FAST_POLL || !__ukl_direct || !S_ISSOCK(file_inode(file)->i_mode))
+	/* A socket lives in its own inode. This does for sock_from_file(), without a call. */
+	if (!UKL_REVIEWED_FAST_POLL || !__ukl_direct || !S_ISSOCK(inode->i_mode) ||
+	    sock != SOCKET_I(inode))
 		return 0;
 	if (READ_ONCE(sock->ops)->poll != tcp_poll || !file_count(file) ||
 	    !is_plain_tcp(sock) || sk_can_busy_loop(sock->sk) || !is_ready_to_send(sock->sk))
