@@ -2,8 +2,9 @@
 /*
  * Busy spells: while an event loop has a backlog, the device leaves it alone.
  *
- * A spell begins when epoll_wait() has returned several events without a sleep
- * between them. During one:
+ * A loop is busy when epoll_wait() has returned several events without a sleep
+ * between them. Its spell begins with the next packet that interrupts it, or with
+ * a burst of replies. During one:
  *
  * - The receive ring does not interrupt. The loop's own calls poll it.
  * - If the loop sends reply after reply, with no work between them, the device
@@ -106,7 +107,8 @@ static void poll_ring(struct ukl_busy *busy)
 
 /*
  * Begins or prolongs a spell, and catches up with the device. @will_hold says
- * whether replies may wait from now on.
+ * whether replies may wait from now on. A spell that has served only a burst of
+ * them ends with it.
  *
  * Context: Process context, with no lock of a socket held.
  */
@@ -118,6 +120,10 @@ void __ukl_renew_spell(bool will_hold)
 
 	if (!UKL_BUSY_SPELLS)
 		return;
+	if (!will_hold && raw_cpu_read(__ukl_may_hold) && !has_new_packets(raw_cpu_ptr(&__ukl_busy))) {
+		__ukl_leave_spell();
+		return;
+	}
 
 	local_bh_disable();
 	busy = this_cpu_ptr(&__ukl_busy);
@@ -164,9 +170,9 @@ static enum hrtimer_restart bark(struct hrtimer *watchdog)
 }
 
 /*
- * Ends this CPU's spell, because the thread is about to leave it.
+ * Ends this CPU's spell, and stops its watchdog.
  *
- * Context: From schedule(). Softirqs that are due run before it returns.
+ * Context: Process context, such as schedule(). Softirqs that are due run before it returns.
  */
 void __ukl_leave_spell(void)
 {
@@ -205,6 +211,7 @@ static __always_inline void note_events(unsigned int events, bool has_slept)
 
 	busy->events = min(BUSY_EVENTS, events + (has_slept ? 0 : busy->events));
 	busy->calls_left = busy->events == BUSY_EVENTS ? CALLS_PER_EVENT * events : 0;
+	busy->packets = raw_cpu_read(softnet_data.processed);
 	busy->owed = events;
 	busy->burst = 0;
 	busy->last_socket = NULL;

@@ -4,6 +4,7 @@
 #define _X86_UKL_BUSY_H
 
 #include <linux/hrtimer.h>
+#include <linux/netdevice.h>
 
 #include "stack.h"
 
@@ -19,6 +20,7 @@
 /**
  * struct ukl_busy - the event loop on one CPU
  * @events: those that epoll_wait() has returned since it last slept
+ * @packets: how many this CPU had received when it last returned
  * @calls_left: the reads and sends that may still prolong the spell
  * @owed: the events of the last epoll_wait(), less the sockets sent on since
  * @burst: the sockets that it has just sent on, one after another
@@ -33,6 +35,7 @@
  */
 struct ukl_busy {
 	unsigned int events;
+	unsigned int packets;
 	int calls_left;
 	int owed;
 	unsigned int burst;
@@ -48,6 +51,17 @@ DECLARE_PER_CPU(struct ukl_busy, __ukl_busy);
 void __ukl_renew_spell(bool will_hold);
 
 /*
+ * Whether a packet has come since epoll_wait() returned. If none has, the ring's
+ * interrupt is cheaper than the watchdog that would stand in for it.
+ *
+ * Context: Process context.
+ */
+static __always_inline bool has_new_packets(const struct ukl_busy *busy)
+{
+	return raw_cpu_read(softnet_data.processed) != busy->packets;
+}
+
+/*
  * Spends one of the calls of a busy loop, and returns whether its spell must be
  * begun or prolonged at the time @now.
  *
@@ -58,7 +72,7 @@ static __always_inline bool is_renewal_due(struct ukl_busy *busy, u64 now)
 	if (busy->calls_left <= 0)
 		return false;
 	busy->calls_left--;
-	return now >= busy->renew_at;
+	return busy->renew_at ? now >= busy->renew_at : has_new_packets(busy);
 }
 
 /*
