@@ -3,16 +3,17 @@
  * Busy spells: while an event loop has a backlog, the device leaves it alone.
  *
  * A loop is busy when epoll_wait() has returned several events without a sleep
- * between them. Its spell begins with the next packet that interrupts it, or with
- * a burst of replies. During one:
+ * between them. A spell begins if a packet interrupts it while it serves them, or
+ * if it sends a burst of replies. During one:
  *
  * - The receive ring does not interrupt. The loop's own calls poll it.
  * - If the loop sends reply after reply, with no work between them, the device
  *   is notified once for many.
  *
- * It ends when the thread calls schedule(), as it does to sleep. If the thread
- * stops making calls in any other way, a watchdog ends it. The calls keep putting
- * that off, so under a steady load it seldom interrupts either.
+ * It ends when the thread calls schedule(), as it does to sleep, or with a burst
+ * if no packet has come in that turn. If the thread stops making calls in any other
+ * way, a watchdog ends it. The calls keep putting that off, so under a steady load
+ * it seldom interrupts either.
  */
 #include <linux/sched.h>
 #include <linux/syscalls.h>
@@ -107,20 +108,21 @@ static void poll_ring(struct ukl_busy *busy)
 
 /*
  * Begins or prolongs a spell, and catches up with the device. @will_hold says
- * whether replies may wait from now on. A spell that has served only a burst of
- * them ends with it.
+ * whether replies may wait from now on. When a burst ends, so does the spell,
+ * unless a packet has been received since epoll_wait() returned.
  *
  * Context: Process context, with no lock of a socket held.
  */
 void __ukl_renew_spell(bool will_hold)
 {
 	const u64 bound = will_hold ? REPLY_BOUND : RECEIVE_BOUND;
+	const bool ends_burst = !will_hold && raw_cpu_read(__ukl_may_hold);
 	struct ukl_busy *busy;
 	u64 now;
 
 	if (!UKL_BUSY_SPELLS)
 		return;
-	if (!will_hold && raw_cpu_read(__ukl_may_hold) && !has_new_packets(raw_cpu_ptr(&__ukl_busy))) {
+	if (ends_burst && !has_new_packets(raw_cpu_ptr(&__ukl_busy))) {
 		__ukl_leave_spell();
 		return;
 	}
@@ -172,7 +174,8 @@ static enum hrtimer_restart bark(struct hrtimer *watchdog)
 /*
  * Ends this CPU's spell, and stops its watchdog.
  *
- * Context: Process context, such as schedule(). Softirqs that are due run before it returns.
+ * Context: Process context, from schedule() or from a call with no socket locked.
+ * Softirqs that are due run before it returns.
  */
 void __ukl_leave_spell(void)
 {

@@ -20,7 +20,7 @@
 /**
  * struct ukl_busy - the event loop on one CPU
  * @events: those that epoll_wait() has returned since it last slept
- * @packets: how many this CPU had received when it last returned
+ * @packets: this CPU's count of received packets, when epoll_wait() last returned
  * @calls_left: the reads and sends that may still prolong the spell
  * @owed: the events of the last epoll_wait(), less the sockets sent on since
  * @burst: the sockets that it has just sent on, one after another
@@ -51,8 +51,9 @@ DECLARE_PER_CPU(struct ukl_busy, __ukl_busy);
 void __ukl_renew_spell(bool will_hold);
 
 /*
- * Whether a packet has come since epoll_wait() returned. If none has, the ring's
- * interrupt is cheaper than the watchdog that would stand in for it.
+ * Whether this CPU has received a packet since epoll_wait() returned. If it has
+ * not, the ring's interrupt is cheaper than the watchdog that would stand in for
+ * it. Frames that wait in a suspended ring do not count yet.
  *
  * Context: Process context.
  */
@@ -136,8 +137,8 @@ static __always_inline void note_sent(const struct sock *sk, u64 now)
 		__ukl_renew_spell(will_hold);
 
 	/*
-	 * A notification can take longer than the gap, and is no work of the thread's. A loop
-	 * that reads before each reply has no bursts, so it is spared this look at the clock.
+	 * A notification can take longer than the gap, and is no work of the thread's. The
+	 * clock is read again only if a burst may yet be held, which a read would have ended.
 	 */
 	if (unlikely(follows_reply && is_worth_holding && (must_renew || !is_holding)))
 		busy->last_send = ktime_get_ns();

@@ -1,5 +1,6 @@
 /* What epoll says of the connections, and one turn of a server's event loop. */
 #include <err.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/epoll.h>
@@ -15,6 +16,9 @@
 
 /* The turns for which a busy loop keeps its CPU. */
 #define BUSY_TURNS 2000
+
+/* A port on loopback that no script uses. */
+#define OWN_PORT 9
 
 /* The order of a turn's calls. The host's words/event_loop.rs has the same list. */
 enum order { READS_FIRST, EACH_IN_TURN };
@@ -84,6 +88,21 @@ COMMAND(prepare)
 	replies[arguments[0]].length = arguments[2];
 }
 
+/* A busy spell begins once a packet comes in the middle of a turn. Only our own can be so timed. */
+static void receive_own_packet(void)
+{
+	struct sockaddr_in self = {
+		.sin_family = AF_INET,
+		.sin_port = htons(OWN_PORT),
+		.sin_addr.s_addr = htonl(INADDR_LOOPBACK),
+	};
+	int fd = MUST(socket(AF_INET, SOCK_DGRAM, 0));
+
+	MUST(bind(fd, (void *)&self, sizeof(self)));
+	MUST(sendto(fd, "", 1, 0, (void *)&self, sizeof(self)));
+	MUST(close(fd));
+}
+
 static void read_request(const struct epoll_event *event, struct work *work)
 {
 	work->read = 0;
@@ -109,11 +128,15 @@ static void write_reply(const struct epoll_event *event, struct work *work)
  */
 COMMAND(serve)
 {
+	static int turns;
 	struct epoll_event later[MAX_EVENTS];
 	enum order order = arguments[0];
 	int count = MUST(epoll_wait(epoll, events, MAX_EVENTS, TIMEOUT_MILLISECONDS));
 	int later_count;
 
+	/* In every third turn, only a burst of replies can begin a spell. */
+	if (turns++ % 3)
+		receive_own_packet();
 	for (int i = 0; i < count; i++) {
 		read_request(&events[i], &works[i]);
 		if (order == EACH_IN_TURN)
@@ -159,9 +182,12 @@ COMMAND(await_readable_busily)
 {
 	char byte;
 
-	for (int turn = 0; count_readable() < arguments[0]; turn++) {
+	for (int turn = 0; count_readable() < arguments[0] || turn == 0; turn++) {
 		if (turn % BUSY_TURNS == 0)
 			give_way();
+		/* Only once, so that each mode counts as many packets. */
+		if (turn == 0)
+			receive_own_packet();
 		if (read(arguments[1], &byte, 1) >= 0)
 			errx(1, "a socket that should be quiet has input");
 	}

@@ -34,7 +34,7 @@ __poll_t __ukl_poll(struct file *file)
 	struct inode *inode = file_inode(file);
 	struct socket *sock = file->private_data;
 
-	/* A socket lives in its own inode. This does for sock_from_file(), without a call. */
+	/* A socket lives in its own inode. This stands in for sock_from_file(), without a call. */
 	if (!UKL_REVIEWED_FAST_POLL || !__ukl_direct || !S_ISSOCK(inode->i_mode) ||
 	    sock != SOCKET_I(inode))
 		return 0;
