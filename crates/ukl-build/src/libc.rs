@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use ukl_host::cache::Scratch;
-use ukl_host::process::{command, isolated, make_jobs};
+use ukl_host::process::{isolated, make_jobs};
 use ukl_host::{Job, files};
 use ukl_manifest::Mode;
 
-use crate::sources::{Fetched, NotInApt, upstream};
+use crate::sources::{Fetched, NotInApt, unpack_deb, upstream};
 use crate::{Builder, assets, memo, recipe};
 
 /// Which glibc. Both come from one source, with one set of flags.
@@ -190,7 +190,7 @@ impl GlibcBuild<'_> {
 /// Copies the math libraries of Debian's `package` to `lib`.
 fn take_math(job: &Job, package: &Path, series: &str, work: &Path, lib: &Path) -> Result<()> {
     let unpacked = work.join("package");
-    job.run(command("dpkg-deb").arg("-x").arg(package).arg(&unpacked))?;
+    unpack_deb(job, package, &unpacked)?;
     let built = unpacked.join("usr/lib/x86_64-linux-gnu");
     // Its libm.a is a linker script that names these two.
     files::copy(&built.join(format!("libm-{series}.a")), &lib.join("libm.a"))?;

@@ -46,11 +46,17 @@ pub const RUNTIME: Recipe = Recipe { kind: "runtime", code: &[], assets: &[] };
 pub const CHECKOUT: Recipe =
     Recipe { kind: "assets", code: &["ukl-build/checkout.rs"], assets: &[""] };
 
-pub const DEBIAN_KERNEL: Recipe =
-    Recipe { kind: "debian-kernel", code: &["ukl-build/kernel/debian.rs"], assets: &[] };
+pub const DEBIAN_KERNEL: Recipe = Recipe {
+    kind: "debian-kernel",
+    code: &["ukl-build/kernel/debian.rs", "ukl-build/sources/unpack.rs"],
+    assets: &[],
+};
 
-pub const PACKAGES: Recipe =
-    Recipe { kind: "packages", code: &["ukl-build/sources/packages.rs"], assets: &[] };
+pub const PACKAGES: Recipe = Recipe {
+    kind: "packages",
+    code: &["ukl-build/sources/packages.rs", "ukl-build/sources/unpack.rs"],
+    assets: &[],
+};
 
 pub const KERNEL: Recipe = Recipe {
     kind: "kernel",

@@ -1,7 +1,7 @@
 //! The compiler that Kbuild runs: gcc, with the headers that nearly every file reads compiled once.
 //!
-//! Parsing those headers is half of a kernel's build. A file is given them only if it can have no
-//! say in what they mean, and is compiled again without them if gcc then has anything to report.
+//! Parsing those headers is half of a kernel's build. A file is given them unless it begins by
+//! setting what they mean, and is compiled again without them if gcc then has anything to report.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -11,10 +11,10 @@ use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result};
 use ukl_host::cache::Scratch;
-use ukl_host::{Key, files, this_program};
+use ukl_host::{Key, files};
 
 use super::tree::OUR_FOLDER;
-use crate::toolchain::shell_quote;
+use crate::toolchain::tool_script;
 
 /// The first argument with which Kbuild runs the tool.
 pub const ARGUMENT: &str = "__kernel-compiler";
@@ -39,8 +39,8 @@ const COMMON: &str = "\
 #include <linux/dma-mapping.h>
 ";
 
-/// What a file of the network stack gets besides. The name is for the messages of helpers that
-/// only other drivers than ours call.
+/// What a file of the network stack gets besides. Some helpers in these headers put the module's
+/// name in a message, so they need one, though no file of ours calls them.
 const NETWORK: &str = "\
 #define KBUILD_MODNAME \"net\"
 #include <net/tcp.h>
@@ -49,12 +49,16 @@ const NETWORK: &str = "\
 #undef KBUILD_MODNAME
 ";
 
-/// Most of these hold code that runs outside the kernel proper. Ours must include all that it uses.
-const PLAIN_FOLDERS: [&str; 4] =
-    ["arch/x86/boot", "arch/x86/entry", "arch/x86/realmode", OUR_FOLDER];
+/// The first three hold code that runs outside the kernel proper. In the next, a header's message
+/// would lose the file's prefix. Ours must include all that it uses.
+const PLAIN_FOLDERS: [&str; 5] =
+    ["arch/x86/boot", "arch/x86/entry", "arch/x86/realmode", "net/packet", OUR_FOLDER];
 
-/// The last saves a twelfth of the time. Its price is that a `WARN` of several lines may give
-/// another of them as its place.
+/// A file may define these before any header, to put its name in its messages.
+const MESSAGE_PREFIXES: [&str; 2] = ["pr_fmt", "dev_fmt"];
+
+/// Not tracking macros saves a twelfth of the time. A `WARN` that is written over several lines may
+/// then report the number of a different one of them.
 const FLAGS: [&str; 3] = ["-fpch-deps", "-Winvalid-pch", "-ftrack-macro-expansion=0"];
 
 /// The compiler for one build. What it has precompiled goes with it, as a header may then change.
@@ -68,10 +72,7 @@ impl Compiler {
         // Kbuild compiles everything again if the compiler has another name.
         let version = Key::default().with(include_str!("compiler.rs")).finish();
         let script = objects.join(format!("cc-{version}"));
-        let mut text = b"#!/bin/sh\nexec ".to_vec();
-        text.extend(shell_quote(this_program::path()?));
-        text.extend(format!(" {ARGUMENT} \"${{0%/*}}\" \"$@\"\n").bytes());
-        files::write_executable(&script, text)?;
+        files::write_executable(&script, tool_script(&[ARGUMENT.as_ref()], "")?)?;
         Ok(Self { script, _precompiled: Scratch::new(objects.join(PRECOMPILED))? })
     }
 
@@ -87,8 +88,8 @@ pub fn run(words: &[OsString]) -> Result<ExitStatus> {
     if let Some(compile) = Compile::parse(args)
         && !PLAIN_FOLDERS.iter().any(|folder| compile.object.starts_with(folder))
         && let Ok(text) = files::read_text(Path::new(compile.source))
-        && leaves_headers_alone(&text)
-        && let Some(status) = compile.with_common_headers(objects.as_ref())?
+        && let Some(prefixes) = leading_prefixes(&text)
+        && let Some(status) = compile.with_common_headers(objects.as_ref(), &prefixes)?
     {
         return Ok(status);
     }
@@ -135,8 +136,8 @@ impl<'a> Compile<'a> {
         (source.ends_with(".c") && !compile.names.is_empty()).then_some(compile)
     }
 
-    /// Returns nothing if the file must be compiled as it is.
-    fn with_common_headers(&self, objects: &Path) -> Result<Option<ExitStatus>> {
+    /// Returns nothing if the file must be compiled as it is. It defines `prefixes` for itself.
+    fn with_common_headers(&self, objects: &Path, prefixes: &[&str]) -> Result<Option<ExitStatus>> {
         let network = if self.object.starts_with("net/") { NETWORK } else { "" };
         let text = format!("{}{COMMON}{network}", self.first_headers);
         let key = self.flags.iter().fold(Key::default(), Key::with).with(&text);
@@ -146,7 +147,8 @@ impl<'a> Compile<'a> {
         }
 
         let names = objects.join(self.object).with_extension("names.h");
-        files::update(&names, self.names.as_bytes())?;
+        let undefined: String = prefixes.iter().map(|name| format!("#undef {name}\n")).collect();
+        files::update(&names, format!("{}{undefined}", self.names).as_bytes())?;
         let mut gcc = Command::new("gcc");
         gcc.args(&self.flags).args(FLAGS).args(&self.own_flags);
         for folder in [PRECOMPILED, HEADERS] {
@@ -183,18 +185,20 @@ fn run_quietly(gcc: &mut Command) -> Result<Option<ExitStatus>> {
     Ok((output.status.success() && output.stderr.is_empty()).then_some(output.status))
 }
 
-/// Whether a C file includes Linux's headers, and all of them before any macro or header of its
-/// own, which could be meant to change them.
-fn leaves_headers_alone(text: &str) -> bool {
-    let directives = text.lines().filter_map(|line| line.trim_start().strip_prefix('#'));
-    let directives: Vec<String> =
-        directives.map(|line| line.split_whitespace().collect()).collect();
-    let begins = |directive: &str, starts: &[&str]| starts.iter().any(|s| directive.starts_with(s));
-    let of_linux = ["include<linux/", "include<net/", "include<asm/"];
-    let Some(last) = directives.iter().rposition(|directive| begins(directive, &of_linux)) else {
-        return false;
-    };
-    !directives[..last].iter().any(|directive| begins(directive, &["define", "undef", "include\""]))
+/// The [`MESSAGE_PREFIXES`] that a C file defines before its first header of Linux's. Returns nothing
+/// if any other macro or header comes first, which could be meant to change what Linux's say.
+fn leading_prefixes(text: &str) -> Option<Vec<&str>> {
+    let mut prefixes = Vec::new();
+    for directive in text.lines().filter_map(|line| line.trim_start().strip_prefix('#')) {
+        let mut words = directive.split([' ', '\t', '(', '/']).filter(|word| !word.is_empty());
+        match (words.next().unwrap_or_default(), words.next().unwrap_or_default()) {
+            ("include", "<linux" | "<net" | "<asm") => return Some(prefixes),
+            ("include", header) if header.starts_with('<') => {}
+            ("define", name) if MESSAGE_PREFIXES.contains(&name) => prefixes.push(name),
+            _ => return None,
+        }
+    }
+    None
 }
 
 #[cfg(test)]
@@ -227,11 +231,14 @@ mod tests {
 
     #[test]
     fn a_file_that_could_change_a_header_gets_none_precompiled() {
-        let plain = "#include <linux/a.h>\n#include <asm/b.h>\n#include \"c.h\"\n#define D 1\n";
-        assert!(leaves_headers_alone(plain));
-        assert!(!leaves_headers_alone("int no_header;\n"));
-        for first in ["#define DEBUG", " # undef E", "#include \"own.h\""] {
-            assert!(!leaves_headers_alone(&format!("#include <linux/a.h>\n{first}\n{plain}")));
+        let plain = "#include <linux/a.h>\n#include \"c.h\"\n#define D 1\n#include <asm/b.h>\n";
+        assert_eq!(leading_prefixes(plain), Some(vec![]));
+        let named = format!("/* A file. */\n#define pr_fmt(text) \"a: \" text\n{plain}");
+        assert_eq!(leading_prefixes(&named), Some(vec!["pr_fmt"]));
+
+        assert_eq!(leading_prefixes("int no_header;\n"), None);
+        for first in ["#define DEBUG", " # undef E", "#include \"own.h\"", "#ifdef F"] {
+            assert_eq!(leading_prefixes(&format!("{first}\n{plain}")), None);
         }
     }
 }

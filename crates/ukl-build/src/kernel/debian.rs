@@ -7,6 +7,7 @@ use ukl_host::cache::Scratch;
 use ukl_host::process::command;
 use ukl_host::{Job, Key, files, system};
 
+use crate::sources::unpack_deb;
 use crate::{Builder, recipe};
 
 /// The drivers of our virtual machine, each after those that it needs. Some may be built in.
@@ -66,7 +67,7 @@ impl Builder<'_> {
         let title = format!("Unpacking {package}");
         let entry = recipe::DEBIAN_KERNEL.entry(self.cache, inputs, &title, |job, out| {
             let unpacked = Scratch::new(out.join("deb"))?;
-            job.run(command("dpkg-deb").arg("-x").arg(&deb).arg(unpacked.path()))?;
+            unpack_deb(job, &deb, unpacked.path())?;
             keep_kernel(job, unpacked.path(), modules, out)
         })?;
         let modules = modules.iter().map(|name| entry.join(format!("{name}.ko")));

@@ -40,7 +40,7 @@ pub(crate) const SHORTCUTS_OFF: &str = "shortcuts-off";
 struct Kbuild {
     tree: Tree,
     objects: PathBuf,
-    /// Plain gcc compiles what ukl does not configure alone.
+    /// There is none if the user has changed the configuration. Kbuild then runs plain gcc.
     compiler: Option<Compiler>,
     _lock: File,
 }

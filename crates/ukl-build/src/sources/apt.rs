@@ -11,6 +11,7 @@ use ukl_host::{Job, Key, files, interrupt, sha256_of_file, tools};
 
 use super::apt_sources::{self, Wanted};
 use super::require_series;
+use super::unpack::unpack_deb;
 use super::unpack::{Fetched, Form};
 use crate::{Builder, memo, recipe};
 
@@ -38,7 +39,7 @@ impl Builder<'_> {
             let scratch = Scratch::new(out.join("deb"))?;
             job.run(apt.current_dir(scratch.path()))?;
             let deb = find(scratch.path(), ".deb")?;
-            job.run(command("dpkg-deb").arg("-x").arg(&deb).arg(scratch.path()))?;
+            unpack_deb(job, &deb, scratch.path())?;
             let version = output(command("dpkg-deb").arg("--field").arg(&deb).arg("Version"))?;
             files::write(&out.join("version"), version.trim())?;
 

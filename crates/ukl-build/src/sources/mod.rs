@@ -17,7 +17,7 @@ use ukl_manifest::{Origin, Source};
 
 pub(crate) use self::apt::NotInApt;
 use self::unpack::Form;
-pub use self::unpack::{Fetched, apply_patch};
+pub use self::unpack::{Fetched, apply_patch, unpack_deb};
 use crate::{Builder, recipe};
 
 /// The kinds of cache entry that hold packages. Each pins their versions until it is removed.

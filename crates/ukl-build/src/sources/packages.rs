@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use ukl_host::Key;
-use ukl_host::process::command;
 
+use super::unpack::unpack_deb;
 use crate::{Builder, recipe};
 
 impl Builder<'_> {
@@ -20,7 +20,7 @@ impl Builder<'_> {
         }
         let title = format!("Unpacking {}", packages.join(", "));
         recipe::PACKAGES.entry(self.cache, inputs, &title, |job, out| {
-            debs.iter().try_for_each(|deb| job.run(command("dpkg-deb").arg("-x").arg(deb).arg(out)))
+            debs.iter().try_for_each(|deb| unpack_deb(job, deb, out))
         })
     }
 }

@@ -69,6 +69,11 @@ fn extract(job: &Job, tarball: &Path, folder: &Path) -> Result<PathBuf> {
     }
 }
 
+/// Adds the files of the Debian package `deb` to the folder `to`.
+pub fn unpack_deb(job: &Job, deb: &Path, to: &Path) -> Result<()> {
+    job.run(command("dpkg-deb").arg("-x").arg(deb).arg(to))
+}
+
 /// Applies a patch to the tree at `dir`.
 pub fn apply_patch(job: &Job, dir: &Path, patch: &Path) -> Result<()> {
     let flags = ["-p1", "--batch", "--forward", "--no-backup-if-mismatch", "--reject-file=-", "-i"];

@@ -4,8 +4,9 @@ mod archives;
 mod arguments;
 pub mod wrapper;
 
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use ukl_host::{Key, files, this_program};
@@ -54,7 +55,8 @@ impl Builder<'_> {
         let dir = recipe::TOOLCHAIN.entry(self.cache, entry_key, title, |_, out| {
             for compiler in ["gcc", "g++"] {
                 let path = out.join(format!("bin/ukl-{compiler}"));
-                files::write_executable(&path, script(tool, compiler, sysroot))?;
+                let words = [wrapper::ARGUMENT.as_ref(), compiler.as_ref(), sysroot.as_os_str()];
+                files::write_executable(&path, tool_script(&words, "/..")?)?;
             }
             files::copy_tree(&headers, &out.join("include"))?;
             files::copy(library, &out.join("lib").join(library.file_name().unwrap_or_default()))?;
@@ -74,19 +76,22 @@ const PKG_CONFIG: &str = concat!(
     "Libs: -L${prefix}/lib -lukl_shortcuts\n",
 );
 
-/// A shell script that runs [`wrapper::run`] in `tool`. It finds the toolchain by its own path.
-fn script(tool: &Path, compiler: &str, sysroot: &Path) -> Vec<u8> {
+/// A shell script that runs this tool with `words`, then with the script's own folder followed by
+/// `suffix`, and then with the script's arguments.
+pub(crate) fn tool_script(words: &[&OsStr], suffix: &str) -> Result<Vec<u8>> {
     let mut script = b"#!/bin/sh\nexec ".to_vec();
-    script.extend(shell_quote(tool));
-    script.extend(format!(" {} {compiler} ", wrapper::ARGUMENT).bytes());
-    script.extend(shell_quote(sysroot));
-    script.extend(b" \"${0%/*}/..\" \"$@\"\n");
-    script
+    script.extend(shell_quote(this_program::path()?.as_os_str()));
+    for word in words {
+        script.push(b' ');
+        script.extend(shell_quote(word));
+    }
+    script.extend(format!(" \"${{0%/*}}{suffix}\" \"$@\"\n").bytes());
+    Ok(script)
 }
 
-pub(crate) fn shell_quote(path: &Path) -> Vec<u8> {
+fn shell_quote(word: &OsStr) -> Vec<u8> {
     let mut quoted = vec![b'\''];
-    for &byte in path.as_os_str().as_bytes() {
+    for &byte in word.as_bytes() {
         match byte {
             b'\'' => quoted.extend(br"'\''"),
             _ => quoted.push(byte),
