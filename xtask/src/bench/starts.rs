@@ -27,6 +27,12 @@ pub const TOOLS: &[Tool] = &[tool("redis-cli", "redis-tools")];
 const KEYS: usize = 1_000_000;
 const CROWD: usize = 200;
 
+/// The starts that are timed for each repeat. One varies by a tenth, and takes only half a second.
+const STARTS: usize = 5;
+
+/// A guest has work left for a moment after its application has started.
+const SETTLE: Duration = Duration::from_secs(5);
+
 /// Each image's name, and its count of files. These do not compress.
 const IMAGES: [(&str, u64); 2] = [("30 MiB", 300), ("3 GiB", 30 * 1024)];
 const FILE_SIZE: u64 = (1 << 30) / (10 * 1024) + 1;
@@ -84,7 +90,7 @@ impl Run<'_> {
         let guests = Guests::new(self.accel)?;
         let start = |name: &str| guests.start(name, bundle.dir(), "--memory 64M");
         let time_starts = |variant, report: &mut Report| {
-            for _ in 0..self.settings.repeats {
+            for _ in 0..STARTS * usize::from(self.settings.repeats) {
                 let began = Instant::now();
                 start("g")?;
                 report.add("Start", Measure::Seconds, variant, began.elapsed().as_secs_f64());
@@ -100,6 +106,7 @@ impl Run<'_> {
             ensure!(available_mib()? > available / 10.0, "this host has room for {number} guests");
             start(&number.to_string())?;
         }
+        thread::sleep(SETTLE);
         let each = (available - available_mib()?) / CROWD as f64;
         report.add("An idle guest", Measure::HostMemory, "crowded", each);
         time_starts("crowded", report)
