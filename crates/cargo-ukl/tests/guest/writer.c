@@ -1,6 +1,7 @@
 /* Writes a file that it never syncs, and then ends, or waits, as its first argument says. */
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -34,6 +35,9 @@ int main(int argc, char **argv)
 	for (int i = 0; i < 100000; i++)
 		fprintf(file, "%d\n", i);
 	fclose(file);
+	/* Init must get the CPU to pass the line on, before this takes it for good. */
+	if (!strcmp(how, "hang") && sched_setscheduler(0, SCHED_IDLE, &(struct sched_param) { 0 }))
+		return 92;
 	dprintf(1, "written in ring %d\n", cs & 3);
 
 	if (!strcmp(how, "exit"))
