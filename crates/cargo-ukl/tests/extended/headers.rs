@@ -3,6 +3,7 @@
 use crate::support::*;
 
 /// Any fragment makes plain gcc compile the kernel, and this one changes no option.
+/// Each instruction is compared by its name, and by its constant unless that may be an address.
 /// gcc may order a function's instructions differently, and so pad them differently.
 const COMPARE: &str = r#"
 echo '# CONFIG_MODULES is not set' >fragment
@@ -11,7 +12,9 @@ cargo ukl build /bin/true --out plain --kernel-config fragment
 cmp usual/config plain/config
 for kernel in usual plain; do
     objdump -d --no-show-raw-insn -j .text -j .init.text $kernel/vmlinux |
-        awk -F '[\t ]+' '/>:$/ { name = $2 } /^f+[0-9a-f]+:/ { print name, $2 }' |
+        awk -F '[\t ]+' '/>:$/ { name = $2 } /^f+[0-9a-f]+:/ {
+            print name, match($3, /^\$0x[0-9a-f]+/) && RLENGTH < 10 ? substr($3, 1, RLENGTH) : "", $2
+        }' |
         grep -Ev ' (nop[lw]?|xchg|cs|data16|int3)$' | sort >$kernel.code
     objcopy -O binary -j .rodata $kernel/vmlinux constants
     strings -n 12 constants | sort >$kernel.text
