@@ -28,7 +28,7 @@ pub struct Snapshot {
     #[serde(skip)]
     dir: PathBuf,
     version: u32,
-    /// The CRC-32 of the machine's file. That may be huge, so it must be quick.
+    /// The CRC-32 of the machine's file. SHA-256 would be slow for so large a file.
     crc32: u32,
     /// The SHA-256 of each volume.
     volume_sha256: Vec<String>,
@@ -93,7 +93,7 @@ impl Snapshot {
         self.dir.join(MACHINE)
     }
 
-    /// Fails unless that file is whole.
+    /// Fails unless the machine's file is whole.
     pub fn check_machine(&self, cache: &Cache) -> Result<()> {
         let path = self.machine();
         let digest = |path: &Path| {

@@ -37,9 +37,15 @@ pub fn snapshot(name: &Name, out: &Path, then_stop: bool, cache: &Cache) -> Resu
         name.await_end()?;
     }
 
-    // What is checked now is not read again when a copy starts.
-    Bundle::open(out, cache)?;
-    Snapshot::find(out)?.map_or(Ok(()), |saved| saved.check_machine(cache))
+    check(out, cache).with_context(|| {
+        format!("{name} is saved in {}, but that cannot be read back", out.display())
+    })
+}
+
+/// Reads a new snapshot back. The cache notes that, so its first copy starts as soon as any other.
+fn check(dir: &Path, cache: &Cache) -> Result<()> {
+    Bundle::open(dir, cache)?;
+    Snapshot::find(dir)?.context("it has gone")?.check_machine(cache)
 }
 
 /// Meets the order that has begun on `socket`.

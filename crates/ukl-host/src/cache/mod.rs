@@ -150,9 +150,9 @@ impl<'a> Cache<'a> {
         Ok(entry)
     }
 
-    /// The time of an entry's folder, or of a workspace's, is that of its last use.
-    fn note_use(&self, folder: &Path) -> Result<()> {
-        Ok(File::open(folder)?.set_modified(SystemTime::now())?)
+    /// The time of an entry, a workspace or a note is that of its last use.
+    fn note_use(&self, path: &Path) -> Result<()> {
+        Ok(File::open(path)?.set_modified(SystemTime::now())?)
     }
 
     /// Runs a stage whose result is not an entry.
