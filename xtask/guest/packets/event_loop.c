@@ -1,6 +1,9 @@
 /* What epoll says of the connections, and one turn of a server's event loop. */
 #include <err.h>
+#include <linux/if_ether.h>
+#include <net/if.h>
 #include <netinet/in.h>
+#include <netpacket/packet.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/epoll.h>
@@ -16,9 +19,6 @@
 
 /* The turns for which a busy loop keeps its CPU. */
 #define BUSY_TURNS 2000
-
-/* A port on loopback that no script uses. */
-#define OWN_PORT 9
 
 /* The order of a turn's calls. The host's words/event_loop.rs has the same list. */
 enum order { READS_FIRST, EACH_IN_TURN };
@@ -88,19 +88,21 @@ COMMAND(prepare)
 	replies[arguments[0]].length = arguments[2];
 }
 
-/* A busy spell begins once a packet comes in the middle of a turn. Only our own can be so timed. */
+/*
+ * A busy spell begins once a packet comes in the middle of a turn, and only our own can be so timed.
+ * It is of no protocol, so no counter that the modes must agree on sees it.
+ */
 static void receive_own_packet(void)
 {
-	struct sockaddr_in self = {
-		.sin_family = AF_INET,
-		.sin_port = htons(OWN_PORT),
-		.sin_addr.s_addr = htonl(INADDR_LOOPBACK),
-	};
-	int fd = MUST(socket(AF_INET, SOCK_DGRAM, 0));
+	static struct sockaddr_ll self = { .sll_family = AF_PACKET, .sll_halen = ETH_ALEN };
+	static int fd;
 
-	MUST(bind(fd, (void *)&self, sizeof(self)));
+	if (!fd) {
+		self.sll_protocol = htons(ETH_P_802_EX1);
+		self.sll_ifindex = if_nametoindex("lo");
+		fd = MUST(socket(AF_PACKET, SOCK_DGRAM, 0));
+	}
 	MUST(sendto(fd, "", 1, 0, (void *)&self, sizeof(self)));
-	MUST(close(fd));
 }
 
 static void read_request(const struct epoll_event *event, struct work *work)
@@ -182,12 +184,11 @@ COMMAND(await_readable_busily)
 {
 	char byte;
 
-	for (int turn = 0; count_readable() < arguments[0] || turn == 0; turn++) {
-		if (turn % BUSY_TURNS == 0)
+	for (int turn = 0; count_readable() < arguments[0]; turn++) {
+		if (turn % BUSY_TURNS == 0) {
 			give_way();
-		/* Only once, so that each mode counts as many packets. */
-		if (turn == 0)
 			receive_own_packet();
+		}
 		if (read(arguments[1], &byte, 1) >= 0)
 			errx(1, "a socket that should be quiet has input");
 	}
