@@ -13,6 +13,7 @@ use expect_test::expect_file;
 use serde_json::Value;
 use ukl_bundle::{Accounts, Bundle, Defaults, HealthCheck, ImageSettings, Launch};
 use ukl_guest::{Access, Addressing, Flags, Lease, Mapping, Plan, SharedFolder, resolve};
+use ukl_host::{Cache, Silent};
 use ukl_image::Tree;
 use ukl_manifest::{Feature, GuestPath, Manifest, Mode, Restart, Run, Signal, Size, User};
 use ukl_vm::Accel;
@@ -178,7 +179,9 @@ fn a_stored_bundle_gives_the_same_plan_as_its_application() {
     Bundle::new("/app".as_ref(), Mode::Shortcut, defaults.clone())
         .write(folder.path(), &Tree::default(), init.path())
         .unwrap();
-    let stored = Bundle::read(folder.path()).unwrap().defaults();
+    let cache_folder = tempfile::tempdir().unwrap();
+    let cache = Cache::open_at(cache_folder.path(), &Silent).unwrap();
+    let stored = Bundle::open(folder.path(), &cache).unwrap().defaults();
 
     for flags in [Flags::default(), flags()] {
         let of_bundle = resolve(flags.clone(), stored.clone()).unwrap();
