@@ -74,7 +74,7 @@ pub const KERNEL: Recipe = Recipe {
 
 pub const GLIBC: Recipe = Recipe {
     kind: "glibc",
-    code: &["ukl-build/libc.rs", "ukl-build/sources/unpack.rs"],
+    code: &["ukl-build/libc", "ukl-build/sources/unpack.rs", "ukl-elf/objects.rs"],
     assets: &[],
 };
 

@@ -7,6 +7,7 @@ pub mod backtrace;
 mod eh_frame;
 mod embed;
 mod layout;
+pub mod objects;
 mod prefix;
 pub mod scan;
 pub mod sites;
