@@ -49,10 +49,17 @@ const NETWORK: &str = "\
 #undef KBUILD_MODNAME
 ";
 
-/// The first three hold code that runs outside the kernel proper. In the next, a header's message
-/// would lose the file's prefix. Ours must include all that it uses.
-const PLAIN_FOLDERS: [&str; 5] =
-    ["arch/x86/boot", "arch/x86/entry", "arch/x86/realmode", "net/packet", OUR_FOLDER];
+/// The folders that plain gcc compiles.
+const PLAIN_FOLDERS: [&str; 5] = [
+    // These hold code that runs outside the kernel proper.
+    "arch/x86/boot",
+    "arch/x86/entry",
+    "arch/x86/realmode",
+    // A header's message would lose the file's prefix.
+    "net/packet",
+    // A missing `#include` of ours must not go unnoticed.
+    OUR_FOLDER,
+];
 
 /// A file may define these before any header, to put its name in its messages.
 const MESSAGE_PREFIXES: [&str; 2] = ["pr_fmt", "dev_fmt"];
@@ -88,7 +95,7 @@ pub fn run(words: &[OsString]) -> Result<ExitStatus> {
     if let Some(compile) = Compile::parse(args)
         && !PLAIN_FOLDERS.iter().any(|folder| compile.object.starts_with(folder))
         && let Ok(text) = files::read_text(Path::new(compile.source))
-        && let Some(prefixes) = leading_prefixes(&text)
+        && let Some(prefixes) = message_prefixes(&text)
         && let Some(status) = compile.with_common_headers(objects.as_ref(), &prefixes)?
     {
         return Ok(status);
@@ -187,7 +194,7 @@ fn run_quietly(gcc: &mut Command) -> Result<Option<ExitStatus>> {
 
 /// The [`MESSAGE_PREFIXES`] that a C file defines before its first header of Linux's. Returns nothing
 /// if any other macro or header comes first, which could be meant to change what Linux's say.
-fn leading_prefixes(text: &str) -> Option<Vec<&str>> {
+fn message_prefixes(text: &str) -> Option<Vec<&str>> {
     let mut prefixes = Vec::new();
     for directive in text.lines().filter_map(|line| line.trim_start().strip_prefix('#')) {
         let mut words = directive.split([' ', '\t', '(', '/']).filter(|word| !word.is_empty());
@@ -232,13 +239,13 @@ mod tests {
     #[test]
     fn a_file_that_could_change_a_header_gets_none_precompiled() {
         let plain = "#include <linux/a.h>\n#include \"c.h\"\n#define D 1\n#include <asm/b.h>\n";
-        assert_eq!(leading_prefixes(plain), Some(vec![]));
+        assert_eq!(message_prefixes(plain), Some(vec![]));
         let named = format!("/* A file. */\n#define pr_fmt(text) \"a: \" text\n{plain}");
-        assert_eq!(leading_prefixes(&named), Some(vec!["pr_fmt"]));
+        assert_eq!(message_prefixes(&named), Some(vec!["pr_fmt"]));
 
-        assert_eq!(leading_prefixes("int no_header;\n"), None);
+        assert_eq!(message_prefixes("int no_header;\n"), None);
         for first in ["#define DEBUG", " # undef E", "#include \"own.h\"", "#ifdef F"] {
-            assert_eq!(leading_prefixes(&format!("{first}\n{plain}")), None);
+            assert_eq!(message_prefixes(&format!("{first}\n{plain}")), None);
         }
     }
 }
