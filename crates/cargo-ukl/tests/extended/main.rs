@@ -8,6 +8,7 @@ mod firecracker;
 mod firmware;
 mod headers;
 mod installed;
+mod libc;
 mod machines;
 mod programs;
 mod queues;

@@ -188,15 +188,8 @@ fn the_baseline_differs_only_in_ukl_and_the_kernel_builds_without_warnings() {
     }
 
     let cache = ukl_host::Cache::open(&ukl_host::Silent).unwrap();
-    let origin = |name| std::env::var(name).ok().map(|text| text.parse().unwrap());
-    let origins = ukl_build::Origins {
-        linux: origin("UKL_LINUX_SOURCE"),
-        glibc: origin("UKL_GLIBC_SOURCE"),
-        reviewed: std::env::var_os("UKL_REVIEWED").map(Into::into),
-        mirror: std::env::var("UKL_MIRROR").ok(),
-    };
     // The build above has made this entry. A test cannot stand in for the tool as its compiler.
-    let kernel = ukl_build::Builder::new(&cache, origins)
+    let kernel = ukl_build::Builder::new(&cache, origins())
         .unwrap()
         .kernel(&Default::default(), true)
         .unwrap();

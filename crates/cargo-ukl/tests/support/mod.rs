@@ -123,6 +123,17 @@ pub fn checkout() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
+/// The sources that the tool under test builds from.
+pub fn origins() -> ukl_build::Origins {
+    let origin = |name| std::env::var(name).ok().map(|text| text.parse().unwrap());
+    ukl_build::Origins {
+        linux: origin("UKL_LINUX_SOURCE"),
+        glibc: origin("UKL_GLIBC_SOURCE"),
+        reviewed: std::env::var_os("UKL_REVIEWED").map(Into::into),
+        mirror: std::env::var("UKL_MIRROR").ok(),
+    }
+}
+
 /// tests/guest/probe.c, which does what its first argument says, and only in ring 0.
 pub fn probe() -> PathBuf {
     guest_source("probe.c")
