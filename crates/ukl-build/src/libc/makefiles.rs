@@ -28,9 +28,10 @@ const READY: &str = "ready";
 
 /// Every folder's make reads this. An explicit rule wins over glibc's own, which are patterns.
 const TAKE_READY: &str = "\
+$(shell mkdir -p $(objpfx))
 ready := $(notdir $(wildcard $(common-objpfx)ready/*.o))
 $(addprefix $(objpfx),$(ready)): $(objpfx)%:
-\t@mkdir -p $(@D) && ln -f $(common-objpfx)ready/$* $@
+\t@ln -f $(common-objpfx)ready/$* $@
 ";
 
 /// A configured build.
