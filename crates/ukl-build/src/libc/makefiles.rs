@@ -6,7 +6,7 @@ use anyhow::Result;
 use ukl_host::process::{isolated, make_jobs};
 use ukl_host::{Job, files};
 
-/// They give the code that Debian's options do, so that its objects can stand in for ours.
+/// They lay out glibc's structures as Debian's options do, so that its objects can be mixed with ours.
 const CONFIGURE: [&str; 7] = [
     "--prefix=/usr",
     "--sysconfdir=/etc",

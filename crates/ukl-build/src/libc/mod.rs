@@ -15,7 +15,7 @@ use self::package::Package;
 use crate::sources::{Fetched, NotInApt, upstream};
 use crate::{Builder, assets, memo, recipe};
 
-/// Which glibc. Both come from one source, with one set of flags.
+/// Which glibc. Both come from one source, and differ only in the overlay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Libc {
     /// Plain `syscall`, for the baseline.
@@ -112,7 +112,7 @@ impl Builder<'_> {
                 let package = Package::unpack(job, deb, &work.path().join("package"))?;
                 package.copy_math(&series, &lib)?;
                 if is_compiled_alike(&build, &package)? {
-                    package.copy_members(libc, &build.ready_folder())?;
+                    package.copy_members(&build.ready_folder())?;
                 }
             }
             build.install_libc(&lib)?;

@@ -7,8 +7,19 @@ use ukl_elf::objects;
 use ukl_host::process::command;
 use ukl_host::{Job, files};
 
-use super::Libc;
 use crate::sources::unpack_deb;
+
+/// These hold the name of the release or of a system folder, such as where `dlopen` looks. They are
+/// compiled, so that a program finds the same files whichever way its glibc was built.
+const WITH_NAMES: [&str; 7] = [
+    "dl-close.o",
+    "dl-deps.o",
+    "dl-load.o",
+    "gconv_cache.o",
+    "gconv_conf.o",
+    "sysconf.o",
+    "version.o",
+];
 
 /// Debian's `libc6-dev`, unpacked.
 pub(super) struct Package {
@@ -44,11 +55,13 @@ impl Package {
         Ok(objects::code(&ours)? == objects::code(&theirs)?)
     }
 
-    /// Copies to `folder` the members of its libc.a that are right for `libc` as they are.
-    pub fn copy_members(&self, libc: Libc, folder: &Path) -> Result<()> {
+    /// Copies to `folder` the members of its libc.a that are right as they are. The baseline gets
+    /// no more of them than ring 0, so that each member has the same options in both.
+    pub fn copy_members(&self, folder: &Path) -> Result<()> {
         for name in files::list(&self.members)? {
             let object = files::read(&self.members.join(&name))?;
-            if libc == Libc::Stock || !objects::assumes_ring3(&object)? {
+            let has_names = WITH_NAMES.iter().any(|member| name == Path::new(member));
+            if !has_names && !objects::assumes_ring3(&object)? {
                 files::write(&folder.join(name), object)?;
             }
         }
