@@ -4,7 +4,7 @@
 const LINES: [(&str, u64); 7] = [
     ("Building Linux", 1800),
     ("Building the debug kernel", 1900),
-    ("Building glibc", 2800),
+    ("Building glibc", 2700),
     ("Building memcached", 700),
     ("Building redis", 600),
     ("Building valkey", 900),
