@@ -5,6 +5,7 @@
  * for ever, as its argument says. A second thread serves the first connection all along.
  */
 #include <err.h>
+#include <errno.h>
 #include <netinet/in.h>
 #include <pthread.h>
 #include <stdbool.h>
@@ -27,7 +28,27 @@ static void *echo(void *argument)
 	return NULL;
 }
 
-/* The sockets are always writable, so epoll never sleeps, and the loop is always busy. */
+/* A busy spell begins once a packet comes in the middle of a turn. Only our own can be so timed. */
+static void receive_own_packet(void)
+{
+	static struct sockaddr_in self = { .sin_family = AF_INET };
+	static int fd;
+	char byte;
+
+	if (!fd) {
+		self.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+		self.sin_port = htons(7001);
+		fd = socket(AF_INET, SOCK_DGRAM, 0);
+		CHECK(bind(fd, (void *)&self, sizeof(self)) == 0);
+	}
+	CHECK(sendto(fd, "", 1, 0, (void *)&self, sizeof(self)) == 1);
+	CHECK(read(fd, &byte, 1) == 1);
+}
+
+/*
+ * The sockets are always writable, so epoll never sleeps. Each is read whether or not it has
+ * input, so the loop is in a busy spell whenever the requests come.
+ */
 static void read_requests(int epoll, int sockets[], char requests[])
 {
 	struct epoll_event events[CONNECTIONS];
@@ -35,13 +56,14 @@ static void read_requests(int epoll, int sockets[], char requests[])
 	for (int unread = CONNECTIONS; unread;) {
 		int count = epoll_wait(epoll, events, CONNECTIONS, -1);
 
+		receive_own_packet();
 		for (int i = 0; i < count; i++) {
 			int index = events[i].data.u32;
 
-			if (events[i].events & EPOLLIN) {
-				CHECK(read(sockets[index], &requests[index], 1) == 1);
+			if (recv(sockets[index], &requests[index], 1, MSG_DONTWAIT) == 1)
 				unread--;
-			}
+			else
+				CHECK(errno == EAGAIN);
 		}
 	}
 }
