@@ -1,8 +1,10 @@
 //! The compiler that Kbuild runs: gcc, with the headers that nearly every file reads compiled once.
 //!
 //! Parsing those headers is half of a kernel's build. A file is given them unless it begins by
-//! setting what they mean, and is compiled again without them if gcc then has anything to report.
+//! setting what they mean, or has flags of its own. It is compiled again without them if gcc then
+//! has anything to report.
 
+use std::env;
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::unix::process::CommandExt;
@@ -94,6 +96,7 @@ pub fn run(words: &[OsString]) -> Result<ExitStatus> {
     let (objects, args) = words.split_first().context("too few arguments")?;
     if let Some(compile) = Compile::parse(args)
         && !PLAIN_FOLDERS.iter().any(|folder| compile.object.starts_with(folder))
+        && compile.has_usual_flags(&env::var("KBUILD_CFLAGS").unwrap_or_default())
         && let Ok(text) = files::read_text(Path::new(compile.source))
         && let Some(prefixes) = message_prefixes(&text)
         && let Some(status) = compile.with_common_headers(objects.as_ref(), &prefixes)?
@@ -141,6 +144,12 @@ impl<'a> Compile<'a> {
             }
         }
         (source.ends_with(".c") && !compile.names.is_empty()).then_some(compile)
+    }
+
+    /// Kbuild puts a file's own flags after the `usual` ones. Too few files share any to repay
+    /// compiling the headers again.
+    fn has_usual_flags(&self, usual: &str) -> bool {
+        self.flags.last().copied() == usual.split_whitespace().last()
     }
 
     /// Returns nothing if the file must be compiled as it is. It defines `prefixes` for itself.
@@ -234,6 +243,16 @@ mod tests {
         for other in ["--version", "-c -o a.o a.c", "-DKBUILD_MODNAME=a -S -o a.s a.c"] {
             assert_eq!(Compile::parse(&words(other)), None);
         }
+    }
+
+    #[test]
+    fn a_folder_of_headers_is_no_flag_of_a_file_s_own() {
+        let is_usual = |own: &str| {
+            let line = format!("-include k.h -O2 -Wall {own} -DKBUILD_MODNAME=a -c -o a.o a.c");
+            Compile::parse(&words(&line)).unwrap().has_usual_flags("-O2  -Wall ")
+        };
+        assert!(is_usual("-Ifs"));
+        assert!(!is_usual("-O3 -Ifs"));
     }
 
     #[test]
