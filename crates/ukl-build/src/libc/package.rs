@@ -11,7 +11,7 @@ use crate::sources::unpack_deb;
 
 /// These hold the name of the release or of a system folder, such as where `dlopen` looks. They are
 /// compiled, so that a program finds the same files whichever way its glibc was built.
-const WITH_NAMES: [&str; 7] = [
+const WITH_RELEASE_OR_PATH: [&str; 7] = [
     "dl-close.o",
     "dl-deps.o",
     "dl-load.o",
@@ -60,8 +60,8 @@ impl Package {
     pub fn copy_members(&self, folder: &Path) -> Result<()> {
         for name in files::list(&self.members)? {
             let object = files::read(&self.members.join(&name))?;
-            let has_names = WITH_NAMES.iter().any(|member| name == Path::new(member));
-            if !has_names && !objects::assumes_ring3(&object)? {
+            let is_particular = WITH_RELEASE_OR_PATH.iter().any(|member| name == Path::new(member));
+            if !is_particular && !objects::assumes_ring3(&object)? {
                 files::write(&folder.join(name), object)?;
             }
         }
