@@ -32,8 +32,26 @@ const UNUSED: [&str; 16] = [
     "tools/testing",
 ];
 
-/// Makes a new `tree` lean.
-pub fn thin_out(tree: &Path) -> Result<()> {
+/// The bulk of what would be removed, as patterns for tar.
+const NEVER_UNPACKED: [&str; 6] = [
+    "*/Documentation/*.yaml",
+    "*/boot/dts/*.dts*",
+    "*/drivers/gpu/*.[ch]",
+    "*/drivers/media/*.[ch]",
+    "*/drivers/net/ethernet/*.[ch]",
+    "*/drivers/net/wireless/*.[ch]",
+];
+
+/// Makes the new, lean `tree`, whole or not at all.
+pub fn unpack(job: &Job, source: &Fetched, tree: &Path) -> Result<()> {
+    let work = Scratch::new(tree.with_file_name("thinning"))?;
+    let partial = work.path().join("source");
+    source.unpack_without(job, &partial, &NEVER_UNPACKED)?;
+    thin_out(&partial)?;
+    files::rename(&partial, tree)
+}
+
+fn thin_out(tree: &Path) -> Result<()> {
     files::write(&tree.join(MARKER), "")?;
     let architectures = fs::read_dir(tree.join("arch")).into_iter().flatten().flatten();
     let others = architectures.map(|entry| entry.path()).filter(|path| !path.ends_with("x86"));

@@ -115,8 +115,7 @@ pub fn prepare(
 pub fn unpack(job: &Job, source: &Fetched, work: &Path) -> Result<PathBuf> {
     let tree = work.join(SOURCE);
     if !tree.exists() {
-        source.unpack(job, &tree)?;
-        lean::thin_out(&tree)?;
+        lean::unpack(job, source, &tree)?;
     }
     if let Err(error) = check_version(&tree) {
         files::remove(&tree)?;

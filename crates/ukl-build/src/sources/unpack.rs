@@ -37,12 +37,17 @@ impl Fetched {
 
     /// Makes the new folder `to`, whole or not at all.
     pub fn unpack(&self, job: &Job, to: &Path) -> Result<()> {
+        self.unpack_without(job, to, &[])
+    }
+
+    /// Does the same, but leaves out the files of a tarball that match the `unwanted` patterns.
+    pub(crate) fn unpack_without(&self, job: &Job, to: &Path, unwanted: &[&str]) -> Result<()> {
         let scratch = Scratch::new(to.with_extension("unpacking"))?;
         let mut tree = scratch.path().join("source");
         match &self.form {
             Form::Tree(original) => files::copy_tree(original, &tree)?,
             Form::Tarball(tarball) | Form::Packaged(tarball, _) => {
-                tree = extract(job, tarball, &tree)?
+                tree = extract(job, tarball, &tree, unwanted)?
             }
             Form::Package(dsc) => {
                 // apt has checked the package against the signed index.
@@ -56,9 +61,10 @@ impl Fetched {
 
 /// Extracts `tarball` into `folder`, and returns the top of its tree: the one folder that it
 /// holds, if it holds nothing else.
-fn extract(job: &Job, tarball: &Path, folder: &Path) -> Result<PathBuf> {
+fn extract(job: &Job, tarball: &Path, folder: &Path, unwanted: &[&str]) -> Result<PathBuf> {
     files::create_dir(folder)?;
     let mut tar = command("tar");
+    tar.args(unwanted.iter().map(|pattern| format!("--exclude={pattern}")));
     tar.args(["--no-same-owner", "--force-local", "-C"]).arg(folder).arg("-xf").arg(tarball);
     job.run(&mut tar).with_context(|| format!("cannot unpack {}", tarball.display()))?;
 
