@@ -1,8 +1,8 @@
 //! The compiler that Kbuild runs: gcc, with the headers that nearly every file reads compiled once.
 //!
 //! Parsing those headers is half of a kernel's build. A file is given them unless it begins by
-//! setting what they mean, or has flags of its own. It is compiled again without them if gcc then
-//! has anything to report.
+//! setting what they mean, or its Makefile adds flags. It is compiled again without them if gcc
+//! then has anything to report.
 
 use std::env;
 use std::ffi::OsString;
@@ -146,8 +146,8 @@ impl<'a> Compile<'a> {
         (source.ends_with(".c") && !compile.names.is_empty()).then_some(compile)
     }
 
-    /// Kbuild puts a file's own flags after the `usual` ones. Too few files share any to repay
-    /// compiling the headers again.
+    /// Kbuild puts the flags that a Makefile adds after the `usual` ones. Too few files share any
+    /// to repay compiling the headers again.
     fn has_usual_flags(&self, usual: &str) -> bool {
         self.flags.last().copied() == usual.split_whitespace().last()
     }
@@ -246,7 +246,7 @@ mod tests {
     }
 
     #[test]
-    fn a_folder_of_headers_is_no_flag_of_a_file_s_own() {
+    fn a_file_may_add_folders_of_headers_to_the_usual_flags() {
         let is_usual = |own: &str| {
             let line = format!("-include k.h -O2 -Wall {own} -DKBUILD_MODNAME=a -c -o a.o a.c");
             Compile::parse(&words(&line)).unwrap().has_usual_flags("-O2  -Wall ")

@@ -33,7 +33,7 @@ const UNUSED: [&str; 16] = [
 ];
 
 /// The bulk of what would be removed, as patterns for tar.
-const NEVER_UNPACKED: [&str; 6] = [
+const NOT_EXTRACTED: [&str; 6] = [
     "*/Documentation/*.yaml",
     "*/boot/dts/*.dts*",
     "*/drivers/gpu/*.[ch]",
@@ -46,7 +46,7 @@ const NEVER_UNPACKED: [&str; 6] = [
 pub fn unpack(job: &Job, source: &Fetched, tree: &Path) -> Result<()> {
     let work = Scratch::new(tree.with_file_name("thinning"))?;
     let partial = work.path().join("source");
-    source.unpack_without(job, &partial, &NEVER_UNPACKED)?;
+    source.unpack_without(job, &partial, &NOT_EXTRACTED)?;
     thin_out(&partial)?;
     files::rename(&partial, tree)
 }

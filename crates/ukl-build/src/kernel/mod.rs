@@ -51,7 +51,7 @@ impl Kbuild {
         make.arg("-C").arg(&self.tree.path).arg(format!("O={}", self.objects.display()));
         make.args(["KBUILD_BUILD_USER=ukl", "KBUILD_BUILD_HOST=ukl", "KBUILD_BUILD_VERSION=1"]);
         make.arg("KBUILD_BUILD_TIMESTAMP=@0").arg(make_jobs());
-        // gcc frees and allocates small blocks by the thousand, and malloc would keep only seven.
+        // gcc reuses small blocks by the thousand, and malloc would keep only seven of each size.
         make.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=4096");
         make.args(self.compiler.iter().map(Compiler::make_variable));
         make

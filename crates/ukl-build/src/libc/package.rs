@@ -60,8 +60,8 @@ impl Package {
     pub fn copy_members(&self, folder: &Path) -> Result<()> {
         for name in files::list(&self.members)? {
             let object = files::read(&self.members.join(&name))?;
-            let is_particular = WITH_RELEASE_OR_PATH.iter().any(|member| name == Path::new(member));
-            if !is_particular && !objects::assumes_ring3(&object)? {
+            let is_listed = WITH_RELEASE_OR_PATH.iter().any(|member| name == Path::new(member));
+            if !is_listed && !objects::assumes_ring3(&object)? {
                 files::write(&folder.join(name), object)?;
             }
         }
