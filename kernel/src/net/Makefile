@@ -9,12 +9,13 @@
 #   tcp/predict.c	net/ipv4/tcp_input.c
 #   tcp/push.c		net/ipv4/tcp_output.c
 #   tcp/reply.c		net/ipv4/tcp_output.c
+#   tcp/send.c		net/ipv4/tcp_output.c
 #   virtio/ring.c	drivers/virtio/virtio_ring.c
 #   virtio/receive.c	drivers/net/virtio_net.c
 #   virtio/transmit.c	drivers/net/virtio_net.c
 
 obj-y += calls/io.o calls/poll.o calls/sendfile.o calls/tcp.o calls/udp.o calls/vectors.o
-obj-y += tcp/read.o tcp/send.o
+obj-y += tcp/read.o
 obj-y += ip/input.o ip/output.o
 obj-y += busy.o misses.o spares.o
 obj-y += virtio/batch.o

@@ -50,33 +50,6 @@ static noinline ssize_t through_iterator(int direction, struct file *file, void 
 }
 
 /*
- * Reads the plain TCP socket @sock into a buffer that is_plain_io() has passed.
- * It is out of line for the same reason.
- *
- * Context: Process context. May sleep. The caller keeps the file alive.
- */
-static noinline ssize_t read_tcp(struct socket *sock, void __user *buf, size_t len)
-{
-	struct msghdr msg = {};
-
-	iov_iter_ubuf(&msg.msg_iter, ITER_DEST, buf, len);
-	return recv_direct(sock, &msg, 0);
-}
-
-/*
- * read_tcp(), for a write.
- *
- * Context: Process context. May sleep. The caller keeps the file alive.
- */
-static noinline ssize_t write_tcp(struct socket *sock, void __user *buf, size_t len)
-{
-	struct msghdr msg = {};
-
-	iov_iter_ubuf(&msg.msg_iter, ITER_SOURCE, buf, len);
-	return send_direct(sock, &msg, 0);
-}
-
-/*
  * Calls the operation of @file that vfs_read() or vfs_write() would choose. A
  * plain TCP socket skips even that.
  *
@@ -94,7 +67,7 @@ static __always_inline ssize_t call_file(int direction, struct file *file, void 
 
 	sock = plain_tcp(file);
 	if (sock)
-		return (direction == READ ? read_tcp : write_tcp)(sock, buf, len);
+		return direction == READ ? read_tcp(sock, buf, len, 0) : write_tcp(sock, buf, len, 0);
 	return through_iterator(direction, file, buf, len, pos);
 }
 

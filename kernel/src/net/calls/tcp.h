@@ -5,6 +5,7 @@
 
 #include <net/tcp.h>
 
+#include "../tcp/tcp.h"
 #include "socket.h"
 
 /* tcp_sendmsg(), or the function that it would hand a direct call to. */
@@ -73,39 +74,71 @@ static __always_inline int recv_direct(struct socket *sock, struct msghdr *msg, 
 }
 
 /*
- * send_direct() for one buffer of the application's.
+ * send_direct() for one buffer of the application's, which has passed access_ok().
+ * Unless a security module wants to see the message, the compiler makes none.
  *
  * Context: Process context. May sleep. The caller keeps the file alive. Takes
  * and releases the socket's lock.
+ */
+static __always_inline int write_tcp(struct socket *sock, void __user *buf, size_t len,
+				     unsigned int flags)
+{
+	struct msghdr msg = {};
+	int err;
+
+	iov_iter_ubuf(&msg.msg_iter, ITER_SOURCE, buf, len);
+	if (!UKL_REVIEWED_FAST_REPLY)
+		return send_direct(sock, &msg, flags);
+	err = __ukl_prepare_send(sock, &msg, flags);
+	if (err)
+		return err;
+	sock_rps_record_flow(sock->sk);
+	__ukl_count(tcp_send);
+	return __ukl_send_buffer(sock->sk, buf, len, msg.msg_flags);
+}
+
+/*
+ * write_tcp(), for a receive.
+ *
+ * Context: Process context. May sleep. The caller keeps the file alive. Takes
+ * and releases the socket's lock.
+ */
+static __always_inline int read_tcp(struct socket *sock, void __user *buf, size_t len,
+				    unsigned int flags)
+{
+	struct msghdr msg = {};
+	int err;
+
+	iov_iter_ubuf(&msg.msg_iter, ITER_DEST, buf, len);
+	err = __ukl_prepare_recv(sock, &msg, &flags);
+	if (err)
+		return err;
+	__ukl_count(tcp_recv);
+	return __ukl_read_buffer(sock->sk, buf, len, flags);
+}
+
+/*
+ * write_tcp(), for a buffer that has not been checked.
+ *
+ * Context: As for write_tcp().
  */
 static __always_inline int send_buffer(struct socket *sock, void __user *buf, size_t len,
 				       unsigned int flags)
 {
-	struct msghdr msg = {};
-
 	len = min_t(size_t, len, MAX_RW_COUNT);
-	if (unlikely(!access_ok(buf, len)))
-		return -EFAULT;
-	iov_iter_ubuf(&msg.msg_iter, ITER_SOURCE, buf, len);
-	return send_direct(sock, &msg, flags);
+	return likely(access_ok(buf, len)) ? write_tcp(sock, buf, len, flags) : -EFAULT;
 }
 
 /*
- * recv_direct() for one buffer of the application's.
+ * read_tcp(), for a buffer that has not been checked.
  *
- * Context: Process context. May sleep. The caller keeps the file alive. Takes
- * and releases the socket's lock.
+ * Context: As for read_tcp().
  */
 static __always_inline int recv_buffer(struct socket *sock, void __user *buf, size_t len,
 				       unsigned int flags)
 {
-	struct msghdr msg = {};
-
 	len = min_t(size_t, len, MAX_RW_COUNT);
-	if (unlikely(!access_ok(buf, len)))
-		return -EFAULT;
-	iov_iter_ubuf(&msg.msg_iter, ITER_DEST, buf, len);
-	return recv_direct(sock, &msg, flags);
+	return likely(access_ok(buf, len)) ? read_tcp(sock, buf, len, flags) : -EFAULT;
 }
 
 #endif /* _X86_UKL_CALLS_TCP_H */

@@ -53,29 +53,63 @@ static __always_inline enum ukl_miss check_read(struct sock *sk, const struct sk
 }
 
 /*
- * Copies @len bytes of @skb, from @offset, to the application's @to, and returns
- * whether that worked. If not, @to is where it was.
+ * Copies @len bytes of @skb, from @offset, to the application's iterator @to, and
+ * returns whether that worked. If not, @to is where it was.
+ *
+ * Context: Any process context. Never waits for a page fault.
+ */
+static __always_inline bool copy_to_iterator(const struct sk_buff *skb, u32 offset, u32 len,
+					     struct iov_iter *to)
+{
+	bool is_copied;
+
+	pagefault_disable();
+	is_copied = !skb_copy_datagram_iter(skb, offset, to, len);
+	pagefault_enable();
+	return is_copied;
+}
+
+/*
+ * copy_to_iterator(), for the application's @buffer. Only an skb with data in
+ * pages needs an iterator.
+ *
+ * Context: Any process context. Never waits for a page fault.
+ */
+static __always_inline bool copy_to_buffer(const struct sk_buff *skb, u32 offset, u32 len,
+					   void __user *buffer)
+{
+	bool is_copied;
+
+	if (unlikely(skb_is_nonlinear(skb))) {
+		struct iov_iter to;
+
+		iov_iter_ubuf(&to, ITER_DEST, buffer, len);
+		return copy_to_iterator(skb, offset, len, &to);
+	}
+	pagefault_disable();
+	is_copied = access_ok(buffer, len) && !__copy_to_user_inatomic(buffer, skb->data + offset, len);
+	pagefault_enable();
+	return is_copied;
+}
+
+/*
+ * copy_to_iterator(), for the room that @data describes.
  *
  * Context: Any process context. Never waits for a page fault.
  */
 static __always_inline bool copy_request(const struct sk_buff *skb, u32 offset, u32 len,
-					 struct iov_iter *to)
+					 struct call_data data)
 {
-	void __user *buffer = to->ubuf + to->iov_offset;
-	bool is_copied;
+	struct iov_iter *to = data.iter;
 
-	pagefault_disable();
-	if (iter_is_ubuf(to) && !skb_is_nonlinear(skb) && access_ok(buffer, len)) {
-		is_copied = !__copy_to_user_inatomic(buffer, skb->data + offset, len);
-		if (is_copied) {
-			to->iov_offset += len;
-			to->count -= len;
-		}
-	} else {
-		is_copied = !skb_copy_datagram_iter(skb, offset, to, len);
-	}
-	pagefault_enable();
-	return is_copied;
+	if (!to)
+		return copy_to_buffer(skb, offset, len, data.buffer);
+	if (!iter_is_ubuf(to))
+		return copy_to_iterator(skb, offset, len, to);
+	if (!copy_to_buffer(skb, offset, len, to->ubuf + to->iov_offset))
+		return false;
+	iov_iter_advance(to, len);
+	return true;
 }
 
 /*
@@ -98,39 +132,35 @@ static __always_inline void retire_request(struct sock *sk, struct sk_buff *skb)
 }
 
 /*
- * Does the work of __ukl_read(). It stores the result in @result, or says why
- * the read needs Linux's loop.
+ * Reads from the socket's first segment into the space that @data describes. It
+ * stores the result in @result, or says why the read needs Linux's loop.
  *
  * Context: Process context. It never sleeps, even for a page fault, so in place
  * of lock_sock() it takes only the socket's spinlock, with softirqs off.
  */
-static __always_inline enum ukl_miss read_request(struct sock *sk, struct msghdr *msg, size_t size,
-						  int flags, int *result)
+static __always_inline enum ukl_miss read_request(struct sock *sk, struct call_data data, int *result)
 {
 	struct tcp_sock *tp = tcp_sk(sk);
 	enum ukl_miss reason;
 	struct sk_buff *skb;
 
-	if (flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL | MSG_CMSG_CLOEXEC) || !size ||
-	    !user_backed_iter(&msg->msg_iter))
+	if (unlikely(data.flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL | MSG_CMSG_CLOEXEC) || !data.len))
 		return UKL_MISS_FLAGS;
-	if (msg->msg_get_inq)
-		return UKL_MISS_CONTROL;
-	if (!(flags & MSG_DONTWAIT) && skb_queue_empty_lockless(&sk->sk_receive_queue))
+	if (!(data.flags & MSG_DONTWAIT) && skb_queue_empty_lockless(&sk->sk_receive_queue))
 		return UKL_MISS_WAITING;
 
 	guard(spinlock_bh)(&sk->sk_lock.slock);
 	skb = skb_peek(&sk->sk_receive_queue);
-	reason = check_read(sk, skb, size, flags);
-	if (reason)
+	reason = check_read(sk, skb, data.len, data.flags);
+	if (unlikely(reason))
 		return reason;
 
 	*result = -EAGAIN;
 	if (skb) {
 		const u32 offset = bytes_read(sk, skb);
-		const u32 len = min_t(size_t, size, skb->len - offset);
+		const u32 len = min_t(size_t, data.len, skb->len - offset);
 
-		if (!copy_request(skb, offset, len, &msg->msg_iter))
+		if (unlikely(!copy_request(skb, offset, len, data)))
 			return UKL_MISS_MEMORY;
 		*result = len;
 		WRITE_ONCE(tp->copied_seq, tp->copied_seq + len);
@@ -151,16 +181,52 @@ static __always_inline enum ukl_miss read_request(struct sock *sk, struct msghdr
  */
 int __ukl_read(struct sock *sk, struct msghdr *msg, size_t size, int flags)
 {
-	enum ukl_miss reason = UKL_MISS_OFF;
+	enum ukl_miss reason;
 	int result = 0;
 
-	if (UKL_REVIEWED_FAST_READ)
-		reason = read_request(sk, msg, size, flags, &result);
+	if (!UKL_REVIEWED_FAST_READ)
+		reason = UKL_MISS_OFF;
+	else if (!user_backed_iter(&msg->msg_iter))
+		reason = UKL_MISS_FLAGS;
+	else if (msg->msg_get_inq)
+		reason = UKL_MISS_CONTROL;
+	else
+		reason = read_request(sk, message_data(msg, size, flags), &result);
 	note_read(READ_ONCE(tcp_sk(sk)->tcp_clock_cache));
 	if (unlikely(reason)) {
 		__ukl_miss_call(reason);
 		return 0;
 	}
+	__ukl_count(fast_reads);
+	return result;
+}
+
+/*
+ * Reads into @buffer by tcp_recvmsg(), which tries __ukl_read() first.
+ *
+ * Context: Process context. May sleep. Takes and releases the socket's lock.
+ */
+static noinline int read_as_message(struct sock *sk, void __user *buffer, size_t size, int flags)
+{
+	struct msghdr msg = {};
+	int unused_length;
+
+	iov_iter_ubuf(&msg.msg_iter, ITER_DEST, buffer, size);
+	return tcp_recvmsg(sk, &msg, size, flags, &unused_length);
+}
+
+/*
+ * Stands in for tcp_recvmsg() with one buffer, which has passed access_ok().
+ *
+ * Context: Process context. May sleep. Takes and releases the socket's lock.
+ */
+int __ukl_read_buffer(struct sock *sk, void __user *buffer, size_t size, int flags)
+{
+	int result;
+
+	if (!UKL_REVIEWED_FAST_READ || read_request(sk, buffer_data(buffer, size, flags), &result))
+		return read_as_message(sk, buffer, size, flags);
+	note_read(READ_ONCE(tcp_sk(sk)->tcp_clock_cache));
 	__ukl_count(fast_reads);
 	return result;
 }

@@ -20,24 +20,21 @@ struct piece {
 };
 
 /*
- * Says why the socket cannot take the @len bytes of @msg without more ado, if it
- * cannot.
+ * Says why the socket cannot take @data without more ado, if it cannot.
  *
  * Context: The caller holds the socket's spinlock, with softirqs off.
  */
-static __always_inline enum ukl_miss check_send(struct sock *sk, struct msghdr *msg, size_t len)
+static __always_inline enum ukl_miss check_send(struct sock *sk, struct call_data data)
 {
 	if (unlikely(sock_owned_by_user_nocheck(sk)))
 		return UKL_MISS_BUSY;
 	if (unlikely(sk->sk_err || sk->sk_shutdown & SEND_SHUTDOWN || inet_test_bit(DEFER_CONNECT, sk)))
 		return UKL_MISS_STATE;
-	if (unlikely(msg->msg_flags & ~REPLY_FLAGS))
+	if (unlikely(data.flags & ~REPLY_FLAGS))
 		return UKL_MISS_FLAGS;
-	if (unlikely(msg->msg_controllen))
-		return UKL_MISS_CONTROL;
 	if (unlikely(sk->sk_tsflags))
 		return UKL_MISS_OPTION;
-	if (unlikely(!is_length_within(len, UKL_MAX_COPY)))
+	if (unlikely(!is_length_within(data.len, UKL_MAX_COPY)))
 		return UKL_MISS_SIZE;
 	if (unlikely(!has_room_to_send(sk, false)))
 		return UKL_MISS_WINDOW;
@@ -81,65 +78,62 @@ static __always_inline enum ukl_miss check_tail(struct sock *sk, struct sk_buff 
 }
 
 /*
- * Copies @len bytes from the application's @source to @to, and returns whether
- * that worked. It leaves @source where it was.
+ * Copies the application's @data to @to, and returns whether that worked. It leaves
+ * an iterator where it was.
  *
  * Context: Any process context. Never waits for a page fault.
  */
-static __always_inline bool peek_message(void *to, struct iov_iter *source, size_t len)
+static __always_inline bool peek_data(void *to, struct call_data data)
 {
-	const void __user *buffer = source->ubuf + source->iov_offset;
-	size_t copied;
+	size_t copied = 0;
 
 	pagefault_disable();
-	if (iter_is_ubuf(source) && access_ok(buffer, len)) {
-		copied = len - __copy_from_user_inatomic(to, buffer, len);
-	} else {
-		copied = copy_from_iter(to, len, source);
-		iov_iter_revert(source, copied);
+	if (data.iter) {
+		struct iov_iter source = *data.iter;
+
+		copied = copy_from_iter(to, data.len, &source);
+	} else if (likely(access_ok(data.buffer, data.len))) {
+		copied = data.len - __copy_from_user_inatomic(to, data.buffer, data.len);
 	}
 	pagefault_enable();
-	return copied == len;
+	return copied == data.len;
 }
 
 /*
- * Copies the @len bytes of @msg to the socket's page for such data, and describes
- * them in @piece. Says why not, if that would need a page fault, a wait for
- * memory, or two pages.
+ * Copies @data to the socket's page for such data, and describes it in @piece. Says
+ * why not, if that would need a page fault, a wait for memory, or two pages.
  *
  * Context: The caller holds the socket's spinlock, with softirqs off.
  */
-static __always_inline enum ukl_miss copy_piece(struct sock *sk, struct msghdr *msg, size_t len,
+static __always_inline enum ukl_miss copy_piece(struct sock *sk, struct call_data data,
 						struct piece *piece)
 {
 	struct page_frag *frag = sk_page_frag(sk);
 
-	if (unlikely(!user_backed_iter(&msg->msg_iter)))
+	if (unlikely(data.iter && !user_backed_iter(data.iter)))
 		return UKL_MISS_FLAGS;
 	/* Only the little room that one segment could not use is given up for a new page. */
-	if (!skb_page_frag_refill(min_t(size_t, len, ETH_DATA_LEN), frag, UKL_GFP))
+	if (unlikely(!skb_page_frag_refill(min_t(size_t, data.len, ETH_DATA_LEN), frag, UKL_GFP)))
 		return UKL_MISS_MEMORY;
-	if (unlikely(frag->offset + len > frag->size))
+	if (unlikely(frag->offset + data.len > frag->size))
 		return UKL_MISS_SIZE;
-	if (!peek_message(page_address(frag->page) + frag->offset, &msg->msg_iter, len))
+	if (unlikely(!peek_data(page_address(frag->page) + frag->offset, data)))
 		return UKL_MISS_MEMORY;
 
 	*piece = (struct piece) { frag->page, frag->offset };
-	frag->offset += len;
+	frag->offset += data.len;
 	return UKL_NO_MISS;
 }
 
 /*
- * Describes in @piece the @len bytes of a file that @msg lends. Says why not, if
+ * Describes in @piece the @len bytes of a file that @source lends. Says why not, if
  * they are not in one page.
  *
  * Context: The caller holds the socket's spinlock, with softirqs off.
  */
-static __always_inline enum ukl_miss borrow_piece(struct sock *sk, struct msghdr *msg, size_t len,
-						  struct piece *piece)
+static __always_inline enum ukl_miss borrow_piece(struct sock *sk, const struct iov_iter *source,
+						  size_t len, struct piece *piece)
 {
-	const struct iov_iter *source = &msg->msg_iter;
-
 	if (!iov_iter_is_bvec(source) || !(sk->sk_route_caps & NETIF_F_SG))
 		return UKL_MISS_FLAGS;
 	*piece = (struct piece) { source->bvec->bv_page, source->bvec->bv_offset + source->iov_offset };
@@ -251,21 +245,20 @@ static __always_inline void cork_reply(struct sock *sk, struct sk_buff *skb)
 }
 
 /*
- * Takes the @len bytes of @msg into a new skb, or with @has_tail into the one
- * that is waiting. @has_tail is a constant, so each case gets code of its own.
- * It says why not, having taken nothing, if the send needs Linux's loop.
+ * Takes @data into a new skb, or with @has_tail into the one that is waiting.
+ * @has_tail is a constant, so each case gets code of its own. It says why not,
+ * having taken nothing, if the send needs Linux's loop.
  *
  * Context: The caller holds the socket's spinlock, with softirqs off, and
  * check_send() has passed.
  */
-static __always_inline enum ukl_miss take_reply(struct sock *sk, struct msghdr *msg, size_t len,
-						bool has_tail)
+static __always_inline enum ukl_miss take_reply(struct sock *sk, struct call_data data, bool has_tail)
 {
 	struct tcp_sock *tp = tcp_sk(sk);
-	const bool must_wait = tp->nonagle & TCP_NAGLE_CORK || msg->msg_flags & MSG_MORE;
-	const bool is_lent = msg->msg_flags & MSG_SPLICE_PAGES;
+	const bool must_wait = tp->nonagle & TCP_NAGLE_CORK || data.flags & MSG_MORE;
+	const bool is_lent = data.iter && data.flags & MSG_SPLICE_PAGES;
 	struct sk_buff *skb = has_tail ? only_unsent(sk) : NULL;
-	const unsigned int total = skb ? skb->len + len : len;
+	const unsigned int total = skb ? skb->len + data.len : data.len;
 	struct dst_entry *route = unchanged_route(sk);
 	enum ukl_miss reason;
 	struct piece piece;
@@ -280,26 +273,27 @@ static __always_inline enum ukl_miss take_reply(struct sock *sk, struct msghdr *
 	if (!reason)
 		reason = check_length(sk, total);
 	if (!reason)
-		reason = (unlikely(is_lent) ? borrow_piece(sk, msg, len, &piece) :
-					      copy_piece(sk, msg, len, &piece));
-	if (reason)
+		reason = (unlikely(is_lent) ? borrow_piece(sk, data.iter, data.len, &piece) :
+					      copy_piece(sk, data, &piece));
+	if (unlikely(reason))
 		return reason;
 	if (!has_tail)
 		skb = new_segment();
 	if (unlikely(!skb))
 		return UKL_MISS_MEMORY;
 
-	iov_iter_advance(&msg->msg_iter, len);
+	if (data.iter)
+		iov_iter_advance(data.iter, data.len);
 	tcp_rate_check_app_limited(sk);
 	sk_clear_bit(SOCKWQ_ASYNC_NOSPACE, sk);
 	if (has_tail)
 		__skb_unlink(skb, &sk->sk_write_queue);
 	else
 		begin_segment(sk, skb);
-	add_piece(sk, skb, piece, len, has_tail ? 0 : skb->truesize);
+	add_piece(sk, skb, piece, data.len, has_tail ? 0 : skb->truesize);
 	if (is_lent)
 		skb_shinfo(skb)->flags |= SKBFL_SHARED_FRAG;
-	mark_end(tp, skb, msg->msg_flags & MSG_MORE);
+	mark_end(tp, skb, data.flags & MSG_MORE);
 
 	if (must_wait)
 		cork_reply(sk, skb);
@@ -314,28 +308,33 @@ static __always_inline enum ukl_miss take_reply(struct sock *sk, struct msghdr *
  *
  * Context: As for take_reply().
  */
-static __flatten noinline enum ukl_miss continue_reply(struct sock *sk, struct msghdr *msg, size_t len)
+static __flatten noinline enum ukl_miss continue_reply(struct sock *sk, struct call_data data)
 {
-	return take_reply(sk, msg, len, true);
+	return take_reply(sk, data, true);
 }
 
 /*
- * Takes the @len bytes of @msg if they are a reply, or a part of one. If not it
- * says why, and has taken nothing.
+ * Takes @data if it is a reply, or a part of one. If not it says why, and has taken
+ * nothing.
  *
  * Context: Process context. It never sleeps, even for a page fault, so in place
  * of lock_sock() it takes the socket's spinlock, with softirqs off. Under that
  * it takes the locks that transmit_reply() does.
  */
-__flatten enum ukl_miss __ukl_send_reply(struct sock *sk, struct msghdr *msg, size_t len)
+static __always_inline enum ukl_miss send_reply(struct sock *sk, struct call_data data)
 {
 	enum ukl_miss reason;
 
+	if (!UKL_PLAIN_STACK)
+		return UKL_MISS_OFF;
+	if (READ_ONCE(sk->sk_route_caps) & NETIF_F_LOOPBACK)
+		return UKL_MISS_LOOPBACK;
+
 	guard(spinlock_bh)(&sk->sk_lock.slock);
-	reason = check_send(sk, msg, len);
+	reason = check_send(sk, data);
 	if (unlikely(reason))
 		return reason;
 	if (unlikely(!skb_queue_empty(&sk->sk_write_queue)))
-		return continue_reply(sk, msg, len);
-	return take_reply(sk, msg, len, false);
+		return continue_reply(sk, data);
+	return take_reply(sk, data, false);
 }

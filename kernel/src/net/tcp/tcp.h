@@ -14,6 +14,26 @@
 #include "../misses.h"
 #include "../stack.h"
 
+/**
+ * struct call_data - what a send has to send, or the room that a read has
+ * @iter: where that is, or NULL if it is one buffer
+ * @buffer: that buffer
+ * @len: its length, or that of @iter
+ * @flags: the call's MSG_ flags
+ *
+ * Most calls have one buffer. They need no msghdr, and the compiler leaves the
+ * iterator's code out of their path.
+ */
+struct call_data {
+	struct iov_iter *iter;
+	void __user *buffer;
+	size_t len;
+	unsigned int flags;
+};
+
+#define buffer_data(buffer, len, flags)	((struct call_data) { NULL, buffer, len, flags })
+#define message_data(msg, len, flags)	((struct call_data) { &(msg)->msg_iter, NULL, len, flags })
+
 /*
  * __sk_stream_memory_free() for TCP, without its indirect call. A writer that
  * would be woken, as @is_waking says, needs twice the room.
@@ -32,7 +52,10 @@ static __always_inline bool has_room_to_send(const struct sock *sk, bool is_waki
 /* predict.c */
 bool __ukl_take_segment(struct sock *sk, struct sk_buff *skb);
 
-/* reply.c */
-enum ukl_miss __ukl_send_reply(struct sock *sk, struct msghdr *msg, size_t len);
+/* read.c */
+int __ukl_read_buffer(struct sock *sk, void __user *buffer, size_t size, int flags);
+
+/* send.c */
+int __ukl_send_buffer(struct sock *sk, void __user *buffer, size_t size, unsigned int flags);
 
 #endif /* _X86_UKL_TCP_TCP_H */
