@@ -1,21 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * virtio-net's receive ring: short ways to take a buffer and to replace it, and
- * polling in place of its interrupt.
+ * virtio-net's receive ring: short ways to take a buffer, and to replace it.
  *
  * Each skb, and each buffer, is just what the driver would have made. TCP works
  * its window out from their sizes. XDP cannot be in use, because it needs BPF.
  *
  * This file is included at the end of drivers/net/virtio_net.c, after transmit.c.
  */
-#include <net/gro.h>
-
 #include "../spares.h"
 #include "virtio.h"
-
-/* The ring that this CPU last took a frame from. It may be gone by now. */
-static DEFINE_PER_CPU(int, last_ifindex);
-static DEFINE_PER_CPU(unsigned int, last_ring);
 
 /*
  * Returns an skb for the @len bytes of @frame, which is small enough to copy, or
@@ -68,23 +61,20 @@ static __always_inline struct sk_buff *wrap_frame(struct receive_queue *rq,
 }
 
 /*
- * Stands in for receive_buf() if @buffer, with @len bytes in it, is one whole
- * frame. Returns whether it has.
+ * Stands in for receive_buf() if the @len bytes from @header, in a buffer of @size
+ * bytes, are one whole frame. Returns whether it has.
  *
  * Context: Softirqs are off, in the poll that owns @rq.
  */
-static bool __ukl_receive_buffer(struct receive_queue *rq, void *buffer, unsigned int len,
-				 void *context, struct virtnet_rq_stats *stats)
+static __always_inline bool receive_frame(struct virtnet_info *vi, struct receive_queue *rq,
+					  struct virtio_net_hdr_mrg_rxbuf *header, unsigned int len,
+					  unsigned int size)
 {
-	struct virtnet_info *vi = rq->vq->vdev->priv;
-	struct virtio_net_hdr_mrg_rxbuf *header = buffer;
-	const unsigned int size = mergeable_ctx_to_truesize(context);
 	struct virtio_net_hdr offloads;
 	unsigned int sum_start;
 	struct sk_buff *skb;
 
-	if (!UKL_RINGS || !__ukl_direct || !vi->mergeable_rx_bufs || vi->hdr_len != sizeof(*header) ||
-	    len < sizeof(*header) + ETH_HLEN || len > size)
+	if (len < sizeof(*header) + ETH_HLEN || len > size)
 		return false;
 	len -= sizeof(*header);
 	offloads = header->hdr;
@@ -101,7 +91,6 @@ static bool __ukl_receive_buffer(struct receive_queue *rq, void *buffer, unsigne
 	skb = wrap_frame(rq, header, len, size);
 	if (!skb)
 		return false;
-	u64_stats_add(&stats->bytes, len);
 	ewma_pkt_len_add(&rq->mrg_avg_pkt_len, len);
 
 	if (offloads.flags & VIRTIO_NET_HDR_F_NEEDS_CSUM) {
@@ -114,28 +103,23 @@ static bool __ukl_receive_buffer(struct receive_queue *rq, void *buffer, unsigne
 	}
 	skb_record_rx_queue(skb, vq2rxq(rq->vq));
 	skb->protocol = eth_type_trans(skb, vi->dev);
-	__this_cpu_write(last_ifindex, vi->dev->ifindex);
-	__this_cpu_write(last_ring, vq2rxq(rq->vq));
 	napi_gro_receive(&rq->napi, skb);
 	return true;
 }
 
 /*
- * Stands in for add_recvbuf_mergeable() if the page in hand has room for this
- * buffer and another. Returns whether it has.
+ * Stands in for add_recvbuf_mergeable(), which would make a buffer of @size bytes,
+ * if the page in hand has room for that and another. Returns whether it has.
  *
  * Context: The caller owns the ring of @rq.
  */
-static bool __ukl_add_buffer(struct virtnet_info *vi, struct receive_queue *rq)
+static __always_inline bool add_buffer(struct receive_queue *rq, unsigned int size)
 {
 	struct page_frag *frag = &rq->alloc_frag;
-	unsigned int size;
 
 	/* With only our own reference left, the driver would begin the page again. */
-	if (!UKL_RINGS || !__ukl_direct || rq->do_dma || !frag->page || page_ref_count(frag->page) == 1)
-		return false;
-	size = get_mergeable_buf_len(rq, &rq->mrg_avg_pkt_len, 0);
-	if (frag->offset + 2 * size > frag->size ||
+	if (rq->do_dma || !frag->page || page_ref_count(frag->page) == 1 ||
+	    frag->offset + 2 * size > frag->size ||
 	    !__ukl_ring_add(rq->vq, page_to_phys(frag->page) + frag->offset, size, VRING_DESC_F_WRITE,
 			    page_address(frag->page) + frag->offset, mergeable_len_to_ctx(size, 0)))
 		return false;
@@ -145,72 +129,51 @@ static bool __ukl_add_buffer(struct virtnet_info *vi, struct receive_queue *rq)
 }
 
 /*
- * Turns off the interrupt of the ring that this CPU last received from, and
- * takes over its NAPI, as a poll would. Returns that, or NULL if it is in use or
- * gone. The caller must soon call __ukl_virtio_resume(), because closing the
- * device waits for it.
+ * Fills the ring of @rq, which has room. The driver adds the last buffer, and so
+ * notifies the device. If memory is short, its worker tries again later.
  *
- * Context: Softirqs must be off.
+ * Context: Softirqs are off, in the poll that owns @rq.
  */
-struct napi_struct *__ukl_virtio_suspend(void)
+static noinline void refill_ring(struct virtnet_info *vi, struct receive_queue *rq)
 {
-	const unsigned int index = __this_cpu_read(last_ring);
-	struct receive_queue *rq;
-	struct net_device *dev;
+	const unsigned int size = get_mergeable_buf_len(rq, &rq->mrg_avg_pkt_len, 0);
 
-	guard(rcu)();
-	dev = dev_get_by_index_rcu(&init_net, __this_cpu_read(last_ifindex));
-	if (!dev || dev->netdev_ops != &virtnet_netdev || !netif_running(dev) ||
-	    index >= dev->real_num_rx_queues)
-		return NULL;
+	while (rq->vq->num_free > 1)
+		if (!add_buffer(rq, size) && add_recvbuf_mergeable(vi, rq, GFP_ATOMIC))
+			break;
+	if (try_fill_recv(vi, rq, GFP_ATOMIC))
+		return;
 
-	rq = &((struct virtnet_info *)netdev_priv(dev))->rq[index];
-	if (!napi_schedule_prep(&rq->napi))
-		return NULL;
-	virtqueue_disable_cb(rq->vq);
-	return &rq->napi;
+	guard(spinlock)(&vi->refill_lock);
+	if (vi->refill_enabled)
+		schedule_delayed_work(&vi->refill, 0);
 }
 
 /*
- * Receives what is waiting in the suspended ring of @napi, up to its usual
- * budget, and returns whether that was all. Frames that have left are freed
- * first, as the driver's poll does.
+ * Stands in for virtnet_receive(), for a ring of mergeable buffers.
  *
- * Context: Softirqs must be off.
+ * Context: Softirqs are off, in the poll that owns @rq.
  */
-bool __ukl_virtio_poll(struct napi_struct *napi)
+static __always_inline int receive_frames(struct virtnet_info *vi, struct receive_queue *rq, int budget)
 {
-	struct receive_queue *rq = container_of(napi, struct receive_queue, napi);
-	const unsigned int index = vq2rxq(rq->vq);
-	struct send_queue *sq = &((struct virtnet_info *)netdev_priv(napi->dev))->sq[index];
-	struct netdev_queue *txq = netdev_get_tx_queue(napi->dev, index);
-	unsigned int unused_xdp = 0;
-	int frames;
+	struct virtnet_rq_stats stats = {};
+	unsigned int len, unused_xdp = 0;
+	void *buffer, *context;
+	int frames = 0;
 
-	if (!__ukl_ring_has_used(rq->vq))
-		return true;
+	for (; frames < budget && (buffer = virtnet_rq_get_buf(rq, &len, &context)); frames++) {
+		if (receive_frame(vi, rq, buffer, len, mergeable_ctx_to_truesize(context)))
+			u64_stats_add(&stats.bytes, len - sizeof(struct virtio_net_hdr_mrg_rxbuf));
+		else
+			receive_buf(vi, rq, buffer, len, context, &unused_xdp, &stats);
+	}
+	if (rq->vq->num_free > umin(budget, virtqueue_get_vring_size(rq->vq)) / 2)
+		refill_ring(vi, rq);
 
-	guard(rcu)();
-	__netif_tx_lock(txq, smp_processor_id());
-	if (is_open_ring(sq, txq))
-		reap_ring(sq, txq);
-	__netif_tx_unlock(txq);
-
-	frames = virtnet_receive(rq, napi->weight, &unused_xdp);
-	__this_cpu_add(__ukl_cpu_counters.polled, frames);
-	if (napi->gro_bitmask)
-		napi_gro_flush(napi, false);
-	gro_normal_list(napi);
-	return frames < napi->weight;
-}
-
-/*
- * Gives the suspended ring of @napi back to its interrupt. If frames are waiting,
- * the usual poll runs as soon as softirqs are on.
- *
- * Context: Softirqs must be off.
- */
-void __ukl_virtio_resume(struct napi_struct *napi)
-{
-	virtqueue_napi_complete(napi, container_of(napi, struct receive_queue, napi)->vq, 0);
+	u64_stats_update_begin(&rq->stats.syncp);
+	u64_stats_add(&rq->stats.packets, frames);
+	u64_stats_add(&rq->stats.bytes, u64_stats_read(&stats.bytes));
+	u64_stats_add(&rq->stats.drops, u64_stats_read(&stats.drops));
+	u64_stats_update_end(&rq->stats.syncp);
+	return frames;
 }

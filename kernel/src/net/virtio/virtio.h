@@ -21,7 +21,7 @@ bool __ukl_ring_is_unwatched(const struct virtqueue *queue);
 bool __ukl_virtio_transmit(struct sk_buff *skb);
 void __ukl_virtio_watch_socket(const struct sock *sk);
 
-/* receive.c */
+/* poll.c */
 struct napi_struct *__ukl_virtio_suspend(void);
 bool __ukl_virtio_poll(struct napi_struct *napi);
 void __ukl_virtio_resume(struct napi_struct *napi);
