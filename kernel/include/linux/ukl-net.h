@@ -3,8 +3,10 @@
 #ifndef _LINUX_UKL_NET_H
 #define _LINUX_UKL_NET_H
 
+#include <linux/hrtimer.h>
 #include <linux/percpu.h>
 #include <linux/preempt.h>
+#include <linux/spinlock.h>
 #include <linux/thread_info.h>
 
 struct file;
@@ -29,6 +31,26 @@ struct virtqueue;
 
 #define UKL_NET
 
+/**
+ * struct ukl_alarm - a timer that serves many of an epoll instance's sleeps
+ * @lock: guards the rest
+ * @timer: rings it
+ * @rings_by: the latest that it can do so, or KTIME_MAX if it may not be set
+ * @sleeper: the thread that waits for it, or NULL
+ * @deadline: when that thread's time is up
+ * @slack: how much later it may be woken
+ * @is_due: whether it has been woken for that
+ */
+struct ukl_alarm {
+	raw_spinlock_t lock;
+	struct hrtimer timer;
+	ktime_t rings_by;
+	struct task_struct *sleeper;
+	ktime_t deadline;
+	u64 slack;
+	bool is_due;
+};
+
 extern bool __ukl_direct;
 
 /* Whether this CPU has had a busy spell since it last went through schedule(). */
@@ -38,6 +60,9 @@ DECLARE_PER_CPU(bool, __ukl_in_spell);
 DECLARE_PER_CPU(bool, __ukl_may_hold);
 
 __poll_t __ukl_poll(struct file *file);
+void __ukl_init_alarm(struct ukl_alarm *alarm);
+void __ukl_end_alarm(struct ukl_alarm *alarm);
+int __ukl_sleep(struct ukl_alarm *alarm, ktime_t *deadline, u64 slack);
 int __ukl_send(struct sock *sk, struct msghdr *msg, size_t size);
 int __ukl_read(struct sock *sk, struct msghdr *msg, size_t size, int flags);
 void __ukl_watch_socket(const struct sock *sk);
@@ -58,6 +83,10 @@ static __always_inline bool __ukl_has_fast_tcp(void)
 {
 	return test_thread_flag(TIF_UKL) && __ukl_direct;
 }
+
+/* Whether this thread's sleeps in epoll are __ukl_sleep()'s. Real time wakes threads its own way. */
+#define __ukl_uses_alarm() \
+	(UKL_REVIEWED_FAST_POLL && !IS_ENABLED(CONFIG_PREEMPT_RT) && __ukl_has_fast_tcp())
 
 /* Whether __ukl_send() stands in for this thread's tcp_sendmsg(). */
 #define __ukl_sends()	(UKL_REVIEWED_FAST_REPLY && __ukl_has_fast_tcp())
@@ -119,9 +148,15 @@ static __always_inline void __ukl_before_schedule(void)
 
 #else /* Each hook does nothing, or what stock Linux does. */
 
+struct ukl_alarm { };
+
 #define __ukl_get_buf(queue, len, context)	virtqueue_get_buf_ctx(queue, len, context)
 
 static inline __poll_t __ukl_poll(struct file *file) { return 0; }
+static inline void __ukl_init_alarm(struct ukl_alarm *alarm) { }
+static inline void __ukl_end_alarm(struct ukl_alarm *alarm) { }
+static inline bool __ukl_uses_alarm(void) { return false; }
+static inline int __ukl_sleep(struct ukl_alarm *alarm, ktime_t *deadline, u64 slack) { return 0; }
 static inline bool __ukl_has_fast_tcp(void) { return false; }
 static inline bool __ukl_sends(void) { return false; }
 static inline int __ukl_send(struct sock *sk, struct msghdr *msg, size_t size) { return 0; }

@@ -18,7 +18,7 @@
 obj-y += calls/io.o calls/poll.o calls/sendfile.o calls/tcp.o calls/udp.o calls/vectors.o
 obj-y += tcp/read.o
 obj-y += ip/input.o ip/output.o
-obj-y += busy.o misses.o spares.o
+obj-y += alarm.o busy.o misses.o spares.o
 obj-y += virtio/batch.o
 
 # Line tables, for debuggers
