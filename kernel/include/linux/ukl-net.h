@@ -9,7 +9,6 @@
 #include <linux/spinlock.h>
 #include <linux/thread_info.h>
 
-struct file;
 struct msghdr;
 struct napi_struct;
 struct netdev_queue;
@@ -59,7 +58,6 @@ DECLARE_PER_CPU(bool, __ukl_in_spell);
 /* Whether its watchdog is near enough for the notification of a burst to wait. */
 DECLARE_PER_CPU(bool, __ukl_may_hold);
 
-__poll_t __ukl_poll(struct file *file);
 void __ukl_init_alarm(struct ukl_alarm *alarm);
 void __ukl_end_alarm(struct ukl_alarm *alarm);
 int __ukl_sleep(struct ukl_alarm *alarm, ktime_t *deadline, u64 slack);
@@ -152,7 +150,6 @@ struct ukl_alarm { };
 
 #define __ukl_get_buf(queue, len, context)	virtqueue_get_buf_ctx(queue, len, context)
 
-static inline __poll_t __ukl_poll(struct file *file) { return 0; }
 static inline void __ukl_init_alarm(struct ukl_alarm *alarm) { }
 static inline void __ukl_end_alarm(struct ukl_alarm *alarm) { }
 static inline bool __ukl_uses_alarm(void) { return false; }

@@ -6,6 +6,7 @@
 #
 # Some files call static functions of Linux's, and so are built as part of
 # its own files, which include them:
+#   calls/poll.c	fs/eventpoll.c
 #   tcp/predict.c	net/ipv4/tcp_input.c
 #   tcp/push.c		net/ipv4/tcp_output.c
 #   tcp/reply.c		net/ipv4/tcp_output.c
@@ -15,7 +16,7 @@
 #   virtio/receive.c	drivers/net/virtio_net.c
 #   virtio/transmit.c	drivers/net/virtio_net.c
 
-obj-y += calls/io.o calls/poll.o calls/sendfile.o calls/tcp.o calls/udp.o calls/vectors.o
+obj-y += calls/io.o calls/sendfile.o calls/tcp.o calls/udp.o calls/vectors.o
 obj-y += tcp/read.o
 obj-y += ip/input.o ip/output.o
 obj-y += alarm.o busy.o misses.o spares.o

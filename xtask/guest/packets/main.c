@@ -58,6 +58,10 @@ static const struct command {
 	ON(LAST_CPU, abort),
 	ON(LAST_CPU, batch),
 	ON(LAST_CPU, await_sent),
+	ON(LAST_CPU, watch_twice),
+	ON(LAST_CPU, take_second_events),
+	ON(LAST_CPU, ask_for_sigio),
+	ON(LAST_CPU, take_sigio),
 };
 
 long must(long result, const char *call)

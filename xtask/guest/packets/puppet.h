@@ -105,4 +105,10 @@ COMMAND(readv);
 COMMAND(recvmsg);
 COMMAND(recvmmsg);
 
+/* watchers.c */
+COMMAND(watch_twice);
+COMMAND(take_second_events);
+COMMAND(ask_for_sigio);
+COMMAND(take_sigio);
+
 #endif

@@ -1,5 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
-/* epoll's question to a TCP connection, past the file and socket layers. */
+/*
+ * Between epoll and a TCP connection, past the file and socket layers: the news that
+ * a request has come, and epoll's question whether it is there.
+ *
+ * This file is included at the end of fs/eventpoll.c.
+ */
 #include <net/busy_poll.h>
 
 #include "../tcp/tcp.h"
@@ -29,7 +34,7 @@ static __always_inline bool is_ready_to_send(struct sock *sk)
  * Context: Process context, in any task. The caller holds the mutex of an epoll
  * instance that watches @file.
  */
-__poll_t __ukl_poll(struct file *file)
+static __always_inline __poll_t __ukl_poll(struct file *file)
 {
 	struct inode *inode = file_inode(file);
 	struct socket *sock = file->private_data;
@@ -42,4 +47,33 @@ __poll_t __ukl_poll(struct file *file)
 	    !is_plain_tcp(sock) || sk_can_busy_loop(sock->sk) || !is_ready_to_send(sock->sk))
 		return 0;
 	return EPOLLOUT | EPOLLWRNORM | (tcp_epollin_ready(sock->sk, 1) ? EPOLLIN | EPOLLRDNORM : 0);
+}
+
+/*
+ * Stands in for tcp_data_ready() on @sk, which has just got data, if one epoll
+ * instance watches it and nothing else does. Returns whether it has.
+ *
+ * Context: The caller holds the socket's spinlock and the RCU read lock. Takes the
+ * lock of the socket's wait queue. On x86 that is a full barrier, so it does for the
+ * one in wq_has_sleeper(), which pairs with those of a new waiter and of ep_modify().
+ */
+__flatten bool __ukl_tell_epoll(struct sock *sk)
+{
+	struct socket_wq *queue = rcu_dereference(sk->sk_wq);
+	wait_queue_entry_t *waiter;
+
+	if (!UKL_REVIEWED_FAST_POLL || !queue || READ_ONCE(sk->sk_data_ready) != sock_def_readable ||
+	    sk->sk_rcvlowat > 1 || sock_flag(sk, SOCK_FASYNC))
+		return false;
+
+	guard(spinlock_irqsave)(&queue->wait.lock);
+	if (!list_is_singular(&queue->wait.head))
+		return false;
+	waiter = list_first_entry(&queue->wait.head, wait_queue_entry_t, entry);
+	if (waiter->func != ep_poll_callback)
+		return false;
+	/* The callback only tests whether its third argument is set, for a synchronous wake-up. */
+	ep_poll_callback(waiter, TASK_INTERRUPTIBLE, true,
+			 poll_to_key(EPOLLIN | EPOLLPRI | EPOLLRDNORM | EPOLLRDBAND));
+	return true;
 }

@@ -319,7 +319,7 @@ static __always_inline bool take_packet(struct napi_struct *napi, struct sk_buff
  * Context: From napi_gro_receive(), with softirqs off, in the poll that owns
  * @napi. Takes the RCU read lock, and TCP takes the socket's spinlock.
  */
-bool __ukl_take_request(struct napi_struct *napi, struct sk_buff *skb)
+__flatten bool __ukl_take_request(struct napi_struct *napi, struct sk_buff *skb)
 {
 	if (!UKL_PLAIN_STACK || !UKL_REVIEWED_FAST_REQUEST || !__ukl_direct)
 		return false;

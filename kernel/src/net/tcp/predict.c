@@ -13,6 +13,7 @@
 #include <net/ip6_checksum.h>
 
 #include "../spares.h"
+#include "../virtio/virtio.h"
 #include "tcp.h"
 #include "timers.h"
 
@@ -100,6 +101,24 @@ static __always_inline struct sk_buff *only_reply(struct sock *sk)
 }
 
 /*
+ * Whether no clone of @reply, which has room for one beside it, is still in use.
+ *
+ * Context: The caller holds the socket's spinlock, with softirqs off.
+ */
+static __always_inline bool is_unshared(struct sk_buff *reply)
+{
+	struct sk_buff_fclones *pair = container_of(reply, struct sk_buff_fclones, skb1);
+
+	/* Its frame may have left since this poll began. */
+	if (UKL_RINGS && unlikely(refcount_read(&pair->fclone_ref) != 1))
+		__ukl_virtio_free_sent();
+
+	/* The acquiring reads come after whatever the last clone's owner did with it. */
+	return atomic_read_acquire(&pair->fclone_ref.refs) == 1 &&
+	       (atomic_read_acquire(&skb_shinfo(reply)->dataref) & SKB_DATAREF_MASK) == 1;
+}
+
+/*
  * Takes @reply, which is all of the retransmission queue, out of the socket. It
  * is kept as a spare if nothing else still uses it.
  *
@@ -107,7 +126,6 @@ static __always_inline struct sk_buff *only_reply(struct sock *sk)
  */
 static __always_inline void retire_reply(struct sock *sk, struct sk_buff *reply)
 {
-	struct sk_buff_fclones *pair = container_of(reply, struct sk_buff_fclones, skb1);
 	struct skb_shared_info *shinfo = skb_shinfo(reply);
 	struct tcp_sock *tp = tcp_sk(sk);
 
@@ -120,10 +138,7 @@ static __always_inline void retire_reply(struct sock *sk, struct sk_buff *reply)
 	tcp_skb_tsorted_anchor_cleanup(reply);
 	sk->tcp_rtx_queue = RB_ROOT;
 
-	/* The acquiring reads come after whatever the last clone's owner did with it. */
-	if (skb_zcopy(reply) || !can_keep_spare(UKL_SPARE_SEGMENT, reply) ||
-	    atomic_read_acquire(&pair->fclone_ref.refs) != 1 ||
-	    (atomic_read_acquire(&shinfo->dataref) & SKB_DATAREF_MASK) != 1) {
+	if (skb_zcopy(reply) || !can_keep_spare(UKL_SPARE_SEGMENT, reply) || !is_unshared(reply)) {
 		tcp_wmem_free_skb(sk, reply);
 		return;
 	}
@@ -278,7 +293,8 @@ static __always_inline bool take_predicted(struct sock *sk, struct sk_buff *skb)
 	tcp_check_space(sk);
 	if (has_data) {
 		answer_request(sk);
-		tcp_data_ready(sk);
+		if (!IS_ENABLED(CONFIG_EPOLL) || !__ukl_tell_epoll(sk))
+			tcp_data_ready(sk);
 	} else {
 		take_acknowledgement(sk, skb);
 	}

@@ -49,6 +49,9 @@ static __always_inline bool has_room_to_send(const struct sock *sk, bool is_waki
 	       unsent << is_waking < tcp_notsent_lowat(tp);
 }
 
+/* ../calls/poll.c, which is built only with CONFIG_EPOLL */
+bool __ukl_tell_epoll(struct sock *sk);
+
 /* predict.c */
 bool __ukl_take_segment(struct sock *sk, struct sk_buff *skb);
 

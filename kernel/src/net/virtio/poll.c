@@ -10,6 +10,9 @@
 static DEFINE_PER_CPU(int, last_ifindex);
 static DEFINE_PER_CPU(unsigned int, last_ring);
 
+/* The ring that this CPU is taking frames from now, or NULL. */
+static DEFINE_PER_CPU(struct receive_queue *, polled_ring);
+
 /*
  * Whether __ukl_poll_rings() can do a poll of @budget frames on the device of @vi.
  * One of none is netpoll's, which may come from any context.
@@ -29,8 +32,7 @@ static bool __ukl_polls(const struct virtnet_info *vi, int budget)
  * Context: Softirqs are off, in the poll that owns @rq. Never waits for the
  * transmit queue's lock.
  */
-static __always_inline void free_sent_frames(struct virtnet_info *vi, struct receive_queue *rq,
-					     int budget)
+static __always_inline void free_sent_frames(struct virtnet_info *vi, struct receive_queue *rq)
 {
 	struct netdev_queue *txq = netdev_get_tx_queue(vi->dev, vq2rxq(rq->vq));
 	struct send_queue *sq = &vi->sq[vq2rxq(rq->vq)];
@@ -43,9 +45,22 @@ static __always_inline void free_sent_frames(struct virtnet_info *vi, struct rec
 		reap_ring(sq, txq);
 	__netif_tx_unlock(txq);
 
-	/* A stopped queue may have to be woken. */
+	/* A stopped queue may have to be woken. Any budget but netpoll's 0 will do. */
 	if (!is_open)
-		virtnet_poll_cleantx(rq, budget);
+		virtnet_poll_cleantx(rq, NAPI_POLL_WEIGHT);
+}
+
+/*
+ * Frees the frames that have left since this CPU began its poll, if it is in one.
+ *
+ * Context: Softirqs are off, with no device's queue locked.
+ */
+void __ukl_virtio_free_sent(void)
+{
+	struct receive_queue *rq = __this_cpu_read(polled_ring);
+
+	if (rq)
+		free_sent_frames(rq->vq->vdev->priv, rq);
 }
 
 /*
@@ -58,8 +73,10 @@ static int __ukl_poll_rings(struct virtnet_info *vi, struct receive_queue *rq, i
 {
 	int frames;
 
-	free_sent_frames(vi, rq, budget);
+	free_sent_frames(vi, rq);
+	__this_cpu_write(polled_ring, rq);
 	frames = receive_frames(vi, rq, budget);
+	__this_cpu_write(polled_ring, NULL);
 	if (frames) {
 		__this_cpu_write(last_ifindex, vi->dev->ifindex);
 		__this_cpu_write(last_ring, vq2rxq(rq->vq));

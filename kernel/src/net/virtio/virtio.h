@@ -22,6 +22,7 @@ bool __ukl_virtio_transmit(struct sk_buff *skb);
 void __ukl_virtio_watch_socket(const struct sock *sk);
 
 /* poll.c */
+void __ukl_virtio_free_sent(void);
 struct napi_struct *__ukl_virtio_suspend(void);
 bool __ukl_virtio_poll(struct napi_struct *napi);
 void __ukl_virtio_resume(struct napi_struct *napi);

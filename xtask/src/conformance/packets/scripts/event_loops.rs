@@ -160,3 +160,30 @@ pub fn a_busy_loop_polls_for_its_requests(scene: &mut Scene) -> Result<()> {
     })?;
     scene.inspect_each()
 }
+
+/// Adds a watcher by the command `add`. After a predicted request, epoll must know of that, and the
+/// command `ask` must give the answer `expected`.
+fn tell_a_second_watcher(scene: &mut Scene, add: &str, ask: &str, expected: c_int) -> Result<()> {
+    scene.open(Offer::USUAL)?;
+    let fd = scene.fd()?;
+    scene.call(&format!("{add} {fd}"))?;
+    scene.request(20)?;
+    scene.read_exactly(20)?;
+    scene.reply(30)?;
+    scene.call(ask)?;
+
+    scene.counted("predicted", |scene| scene.request(20))?;
+    let answer = scene.call(ask)?;
+    ensure!(answer == expected.to_string(), "`{ask}` has answered {answer}");
+    let readiness = scene.call(&format!("poll {fd}"))?;
+    ensure!(readiness.starts_with("epoll=1"), "the first watcher says {readiness}");
+    scene.read_exactly(20)
+}
+
+pub fn a_request_reaches_two_epoll_instances(scene: &mut Scene) -> Result<()> {
+    tell_a_second_watcher(scene, "watch_twice", "take_second_events", 1)
+}
+
+pub fn a_request_reaches_epoll_and_raises_sigio(scene: &mut Scene) -> Result<()> {
+    tell_a_second_watcher(scene, "ask_for_sigio", "take_sigio", libc::SIGIO)
+}

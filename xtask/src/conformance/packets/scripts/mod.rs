@@ -134,6 +134,8 @@ fn for_any_card() -> Vec<Script> {
             a_loop_answers_only_some,
             a_request_wakes_a_loop_that_was_busy,
             requests_reach_a_loop_that_never_sleeps,
+            a_request_reaches_two_epoll_instances,
+            a_request_reaches_epoll_and_raises_sigio,
         ],
         headers: [
             ip_header_options,
