@@ -95,10 +95,22 @@ impl Options {
         }
         // No machine boots from the network, so none needs the ROM for that.
         self.add("-global", "pci-device.romfile=");
-        self.add("-smp", &machine.cpus.to_string());
+        self.add_cpus(machine);
         self.add("-m", &format!("{}M", machine.memory_mib));
         self.add("-global", "virtio-mmio.force-legacy=false");
         self.add_virtio("rng", "id=rng");
+    }
+
+    /// An emulator that can have only one CPU leaves out the guest's memory barriers, although its
+    /// devices run on another thread. A virtio ring can then miss a notification, and stop for good.
+    /// An empty second socket brings the barriers back. Without ACPI, the guest cannot see it.
+    fn add_cpus(&mut self, machine: &Machine) {
+        let is_lone_emulated_cpu = machine.execution.accel == Accel::Tcg && machine.cpus.get() == 1;
+        if is_lone_emulated_cpu && matches!(self.board, Board::Microvm) && !machine.acpi {
+            self.add("-smp", "1,sockets=2,maxcpus=2");
+        } else {
+            self.add("-smp", &machine.cpus.to_string());
+        }
     }
 
     /// Without this port, Linux takes any NMI for an error of the PCI bus, and does not panic. Its
