@@ -132,9 +132,7 @@ fn a_lone_emulated_cpu_has_an_empty_socket_that_the_guest_does_not_see() {
     guests.start(7000, "echo --accel tcg --cpus 1");
     assert_eq!(guests.ukl("exec g cat /sys/devices/system/cpu/possible").succeeds().trim(), "0");
 
-    let record = std::fs::read(guests.folder.join("state/guests/g/state.json")).unwrap();
-    let state: serde_json::Value = serde_json::from_slice(&record).unwrap();
-    let children = format!("cat /proc/{}/task/*/children", state["pid"]);
+    let children = format!("cat /proc/{}/task/*/children", guests.supervisor());
     let script = format!("for child in $({children}); do cat /proc/$child/cmdline; done");
     assert!(guests.shell(&script).succeeds().contains("1,sockets=2,maxcpus=2"));
 }

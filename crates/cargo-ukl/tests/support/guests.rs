@@ -64,11 +64,16 @@ impl Guests {
         all["guests"][0].clone()
     }
 
-    /// Kills the supervisor of `g`, and so its machine, as a power cut would.
-    pub fn cut_power(&self) {
+    /// The process that supervises `g`.
+    pub fn supervisor(&self) -> u32 {
         let record = fs::read(self.folder.join("state/guests/g/state.json")).unwrap();
         let state: serde_json::Value = serde_json::from_slice(&record).unwrap();
-        send_signal(state["pid"].as_u64().unwrap() as u32, Signal::KILL);
+        state["pid"].as_u64().unwrap() as u32
+    }
+
+    /// Kills the supervisor of `g`, and so its machine, as a power cut would.
+    pub fn cut_power(&self) {
+        send_signal(self.supervisor(), Signal::KILL);
         eventually(|| self.ukl("ps").succeeds().contains("lost") && self.disk_is_free());
     }
 

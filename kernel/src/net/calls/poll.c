@@ -54,8 +54,8 @@ static __always_inline __poll_t __ukl_poll(struct file *file)
  * instance watches it and nothing else does. Returns whether it has.
  *
  * Context: The caller holds the socket's spinlock and the RCU read lock. Takes the
- * lock of the socket's wait queue. On x86 that is a full barrier, so it does for the
- * one in wq_has_sleeper(), which pairs with those of a new waiter and of ep_modify().
+ * lock of the socket's wait queue. On x86 that is a full barrier. It replaces the one
+ * in wq_has_sleeper(), which pairs with those of a new waiter and of ep_modify().
  */
 __flatten bool __ukl_tell_epoll(struct sock *sk)
 {

@@ -15,7 +15,7 @@ static DEFINE_PER_CPU(struct receive_queue *, polled_ring);
 
 /*
  * Whether __ukl_poll_rings() can do a poll of @budget frames on the device of @vi.
- * One of none is netpoll's, which may come from any context.
+ * A budget of 0 means netpoll, which may call from any context.
  *
  * Context: Any context.
  */
