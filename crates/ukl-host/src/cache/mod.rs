@@ -127,20 +127,14 @@ impl<'a> Cache<'a> {
         make: impl FnOnce(&Job, &Path) -> Result<()>,
     ) -> Result<PathBuf> {
         let name = format!("{kind}-{}", key.finish());
-        let entries = self.entries_of(kind);
-        let entry = entries.join(&name);
-        self.user.claim(&entry)?;
-        if !entry.exists() {
+        let entry = self.entries_of(kind).join(&name);
+        if !self.hold(&entry)? {
             let _lock = self.lock(&name, title)?;
             // Another build may have made it while this one waited.
             if !entry.exists() {
                 let partial = Scratch::new(self.root.join("work").join(format!("{name}.partial")))?;
                 self.stage(&name, title, |job| make(job, partial.path()))?;
-                files::create_dir(&entries)?;
-                // A crash of the host must not leave a whole name on files that are not.
-                sync_files(partial.path())?;
-                self.user.forget_size(&entry)?;
-                files::rename(partial.path(), &entry)?;
+                self.admit(partial.path(), &entry)?;
                 if self.additions.fetch_add(1, Relaxed) % TRIM_INTERVAL == TRIM_INTERVAL - 1 {
                     self.user.trim(self.limit)?;
                 }
@@ -148,6 +142,21 @@ impl<'a> Cache<'a> {
         }
         self.note_use(&entry)?;
         Ok(entry)
+    }
+
+    /// Whether `entry` exists. From now on no trimming removes it, so a yes stays true.
+    fn hold(&self, entry: &Path) -> Result<bool> {
+        self.user.claim(entry)?;
+        Ok(entry.exists())
+    }
+
+    /// Makes the folder `whole` into `entry`, whose lock the caller has.
+    fn admit(&self, whole: &Path, entry: &Path) -> Result<()> {
+        files::create_parent(entry)?;
+        // A crash of the host must not leave a whole name on files that are not.
+        sync_files(whole)?;
+        self.user.forget_size(entry)?;
+        files::rename(whole, entry)
     }
 
     /// The time of an entry, a workspace or a note is that of its last use.

@@ -114,3 +114,49 @@ fn an_archive_gives_only_whole_entries_that_suit_the_host() {
     assert_eq!(target.import(&on("ours"), &file).unwrap(), 1);
     target.entry("any", Key::default().with("a"), "test", |_, _| bail!("built again")).unwrap();
 }
+
+fn every_host() -> Portable<'static> {
+    Portable { kinds: &["any"], kinds_of_system: &[], system: String::new() }
+}
+
+#[test]
+fn an_export_leaves_out_what_is_trimmed_while_it_runs() {
+    let dir = tempfile::tempdir().unwrap();
+    let open = |name| Cache::open_at(&dir.path().join(name), &Silent).unwrap();
+    let file = dir.path().join("file");
+    let [trimmed, _] = ["a", "b"].map(|name| add(&open("source"), "any", name));
+
+    let source = open("source");
+    // The export lists both entries, and then waits for this lock to claim the first.
+    let turn = File::create(source.root().join("locks/users")).unwrap();
+    turn.lock().unwrap();
+    thread::scope(|scope| {
+        let export = scope.spawn(|| source.export(&every_host(), &file));
+        thread::sleep(Duration::from_millis(200));
+        files::remove(&trimmed).unwrap();
+        turn.unlock().unwrap();
+        assert_eq!(export.join().unwrap().unwrap(), 1);
+    });
+    assert_eq!(open("target").import(&every_host(), &file).unwrap(), 1);
+}
+
+#[test]
+fn an_import_and_a_build_of_the_same_entry_both_succeed() {
+    let dir = tempfile::tempdir().unwrap();
+    let open = |name| Cache::open_at(&dir.path().join(name), &Silent).unwrap();
+    let (source, file) = (open("source"), dir.path().join("file"));
+    add(&source, "any", "a");
+    source.export(&every_host(), &file).unwrap();
+
+    thread::scope(|scope| {
+        let mut import = None;
+        let make = |_: &Job, out: &Path| {
+            import = Some(scope.spawn(|| open("target").import(&every_host(), &file)));
+            thread::sleep(Duration::from_millis(500));
+            files::write(&out.join("file"), "built")
+        };
+        let entry = open("target").entry("any", Key::default().with("a"), "test", make).unwrap();
+        import.unwrap().join().unwrap().unwrap();
+        assert_eq!(files::read_text(&entry.join("file")).unwrap(), "built");
+    });
+}

@@ -12,8 +12,8 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::{Cache, Scratch, sync_files};
-use crate::{Event, Key, files, interrupt};
+use super::{Cache, Scratch};
+use crate::{Event, Key, interrupt};
 
 const CONTENTS: &str = "contents.json";
 
@@ -60,8 +60,13 @@ impl Cache<'_> {
                 interrupt::check()?;
                 let path = entry?.path();
                 let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-                self.user.claim(&path)?;
-                archive.append_dir_all(Path::new(kind).join(&name), &path)?;
+                // Another command may have trimmed the cache since it was listed.
+                if !self.hold(&path)? {
+                    continue;
+                }
+                archive
+                    .append_dir_all(Path::new(kind).join(&name), &path)
+                    .with_context(|| format!("cannot add {}", path.display()))?;
                 contents.entries.entry(kind.into()).or_default().insert(name, digest(&path)?);
             }
         }
@@ -103,8 +108,8 @@ impl Cache<'_> {
                 let source = unpacked.path().join(kind).join(name);
                 ensure!(is_plain && digest(&source)? == *expected, "{name} is damaged");
                 let entry = self.entries_of(kind).join(name);
-                if !entry.exists() {
-                    moves.push((source, entry));
+                if !self.hold(&entry)? {
+                    moves.push((name, source, entry));
                 } else if portable.kinds_of_system.contains(&kind.as_str()) {
                     has_other_packages |= digest(&entry)? != *expected;
                 }
@@ -115,12 +120,12 @@ impl Cache<'_> {
             self.progress.event(Event::Note(OTHER_PACKAGES));
         }
         self.additions.fetch_add(moves.len(), Relaxed);
-        for (source, entry) in &moves {
-            self.user.claim(entry)?;
-            self.user.forget_size(entry)?;
-            sync_files(source)?;
-            files::create_dir(entry.parent().unwrap_or(entry))?;
-            files::rename(source, entry)?;
+        for (name, source, entry) in &moves {
+            let _lock = self.lock(name, "Importing")?;
+            // A build may have made it meanwhile.
+            if !entry.exists() {
+                self.admit(source, entry)?;
+            }
             self.note_use(entry)?;
         }
         Ok(moves.len())
