@@ -71,9 +71,11 @@ impl Harness<'_> {
     fn run_units(&self, source: &Fetched, units: &[&str], port: u16, mode: Mode) -> Result<Passed> {
         let cache = self.builder.cache();
         let name = format!("redis-suite-{mode}-{}", process::id());
-        let work = Scratch::new(cache.root().join("work").join(&name))?;
+        let title = format!("Running Redis's suite in {mode} mode");
+        let (work, _lock) = cache.workspace(&name, &title)?;
+        let work = Scratch::new(work)?;
         let tree = work.path().join("source");
-        cache.stage(&name, &format!("Running Redis's suite in {mode} mode"), |job| {
+        cache.stage(&name, &title, |job| {
             source.unpack(job, &tree)?;
             // The status is not the verdict: a test may fail on Linux too.
             let _ = job.run(&mut runtest(&tree, port, units)?);
