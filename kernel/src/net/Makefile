@@ -14,6 +14,7 @@
 #   virtio/ring.c	drivers/virtio/virtio_ring.c
 #   virtio/poll.c	drivers/net/virtio_net.c
 #   virtio/receive.c	drivers/net/virtio_net.c
+#   virtio/reply.c	drivers/net/virtio_net.c
 #   virtio/transmit.c	drivers/net/virtio_net.c
 
 obj-y += calls/io.o calls/sendfile.o calls/tcp.o calls/udp.o calls/vectors.o

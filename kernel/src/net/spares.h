@@ -39,6 +39,16 @@ void __ukl_offer_spares(enum ukl_spare_kind kind);
 struct sk_buff *__ukl_fetch_spares(enum ukl_spare_kind kind);
 
 /*
+ * Zeroes the fields of @skb that Linux's allocator does.
+ *
+ * Context: Any context. The caller owns @skb.
+ */
+static __always_inline void clear_skb(struct sk_buff *skb)
+{
+	memset(__builtin_assume_aligned(skb, __alignof__(*skb)), 0, offsetof(struct sk_buff, tail));
+}
+
+/*
  * Returns a spare, as its allocator would have left it with @headroom reserved.
  * Returns NULL if there is none.
  *
@@ -48,6 +58,7 @@ static __always_inline struct sk_buff *take_spare(enum ukl_spare_kind kind, unsi
 {
 	struct ukl_spares *spares = this_cpu_ptr(&__ukl_spares[kind]);
 	struct sk_buff *skb = spares->first;
+	struct skb_shared_info *shinfo;
 
 	if (unlikely(!skb)) {
 		skb = __ukl_fetch_spares(kind);
@@ -58,7 +69,7 @@ static __always_inline struct sk_buff *take_spare(enum ukl_spare_kind kind, unsi
 	spares->count--;
 	spares->fewest = min(spares->fewest, spares->count);
 
-	memset(skb, 0, offsetof(struct sk_buff, tail));
+	clear_skb(skb);
 	if (kind == UKL_SPARE_SEGMENT)
 		skb->fclone = SKB_FCLONE_ORIG;
 	else
@@ -69,8 +80,9 @@ static __always_inline struct sk_buff *take_spare(enum ukl_spare_kind kind, unsi
 	skb->data = skb->head + headroom;
 	skb->tail = headroom;
 	skb->truesize = SKB_TRUESIZE(skb_end_offset(skb));
-	memset(skb_shinfo(skb), 0, offsetof(struct skb_shared_info, dataref));
-	atomic_set(&skb_shinfo(skb)->dataref, 1);
+	shinfo = skb_shinfo(skb);
+	memset(shinfo, 0, offsetof(struct skb_shared_info, dataref));
+	atomic_set(&shinfo->dataref, 1);
 	return skb;
 }
 

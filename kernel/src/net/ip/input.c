@@ -6,7 +6,10 @@
  * takes only what GRO would not keep: a segment that has no data, or that ends a
  * request or a connection.
  */
+#include <linux/etherdevice.h>
 #include <net/addrconf.h>
+#include <net/busy_poll.h>
+#include <net/dsa.h>
 #include <net/gro.h>
 #include <net/inet6_hashtables.h>
 #include <net/ip6_route.h>
@@ -16,15 +19,13 @@
 
 #include "../misses.h"
 #include "../tcp/tcp.h"
+#include "ip.h"
 
 /* GRO passes a segment with any of these flags on at once. */
 #define FINAL_FLAGS	(TCP_FLAG_PSH | TCP_FLAG_SYN | TCP_FLAG_FIN | TCP_FLAG_RST)
 
-#define ip_header_size(is_v6)	((is_v6) ? sizeof(struct ipv6hdr) : sizeof(struct iphdr))
-
 /*
- * Whether the IP header at @header is that of a TCP packet. @is_v6 is a constant in
- * each function of this file, so each family gets code of its own.
+ * Whether the IP header at @header is that of a TCP packet.
  *
  * Context: Any context.
  */
@@ -97,7 +98,28 @@ static __always_inline bool is_observed(struct net_device *dev, bool is_v6)
 }
 
 /*
- * Says why the TCP packet @skb, from @napi, needs Linux's way, if it does. If not,
+ * Says why the TCP packet @skb, from @napi, needs Linux's way for what its @headers
+ * say, or for who is looking, if it does.
+ *
+ * Context: The caller holds the RCU read lock, in the poll that owns @napi.
+ */
+static __always_inline enum ukl_miss check_headers(struct napi_struct *napi, struct sk_buff *skb,
+						   const void *headers, bool is_v6)
+{
+	const unsigned int ip_size = ip_header_size(is_v6);
+	const struct tcphdr *tcp = headers + ip_size;
+
+	if (napi->gro_bitmask)
+		return UKL_MISS_MERGING;
+	if (!is_plain_packet(skb, headers, is_v6))
+		return UKL_MISS_UNUSUAL;
+	if (!(tcp_flag_word(tcp) & FINAL_FLAGS) && skb->len > ip_size + __tcp_hdrlen(tcp))
+		return UKL_MISS_MERGING;
+	return is_observed(skb->dev, is_v6) ? UKL_MISS_OBSERVED : UKL_NO_MISS;
+}
+
+/*
+ * check_headers(), and then for what any driver may have done with @skb. If it passes,
  * its @headers are now in its head.
  *
  * Context: The caller holds the RCU read lock, in the poll that owns @napi.
@@ -105,19 +127,46 @@ static __always_inline bool is_observed(struct net_device *dev, bool is_v6)
 static __always_inline enum ukl_miss check_packet(struct napi_struct *napi, struct sk_buff *skb,
 						  const void *headers, bool is_v6)
 {
-	const unsigned int ip_size = ip_header_size(is_v6);
-	const struct tcphdr *tcp = headers + ip_size;
+	enum ukl_miss reason;
 
-	if (napi->gro_bitmask || skb_is_gso(skb))
+	if (skb_is_gso(skb))
 		return UKL_MISS_MERGING;
 	if (skb->pkt_type != PACKET_HOST || skb_vlan_tag_present(skb) || skb_pfmemalloc(skb) ||
-	    skb->_skb_refdst || skb->sk || skb->tstamp_type || !is_plain_packet(skb, headers, is_v6))
+	    skb->_skb_refdst || skb->sk || skb->tstamp_type)
 		return UKL_MISS_UNUSUAL;
-	if (!(tcp_flag_word(tcp) & FINAL_FLAGS) && skb->len > ip_size + __tcp_hdrlen(tcp))
-		return UKL_MISS_MERGING;
-	if (is_observed(skb->dev, is_v6))
-		return UKL_MISS_OBSERVED;
-	return pskb_may_pull(skb, ip_size + sizeof(*tcp)) ? UKL_NO_MISS : UKL_MISS_MEMORY;
+	reason = check_headers(napi, skb, headers, is_v6);
+	if (!reason && !pskb_may_pull(skb, ip_header_size(is_v6) + sizeof(struct tcphdr)))
+		return UKL_MISS_MEMORY;
+	return reason;
+}
+
+/*
+ * Returns the first socket of its chain in TCP's table, with a reference, if it is the
+ * connection of the IPv4 packet at @ip, from the device @ifindex. The table is large
+ * enough that it usually is. Otherwise returns NULL.
+ *
+ * Context: The caller holds the RCU read lock.
+ */
+static __always_inline struct sock *first_of_chain(struct net *net, const struct iphdr *ip, int ifindex)
+{
+	const struct tcphdr *tcp = (void *)(ip + 1);
+	const __portpair ports = INET_COMBINED_PORTS(tcp->source, ntohs(tcp->dest));
+	const u32 hash = __inet_ehashfn(ip->daddr, ntohs(tcp->dest), ip->saddr, tcp->source,
+					inet_ehash_secret + net_hash_mix(net));
+	struct inet_ehash_bucket *bucket = inet_ehash_bucket(net->ipv4.tcp_death_row.hashinfo, hash);
+	struct hlist_nulls_node *first = rcu_dereference(hlist_nulls_first_rcu(&bucket->chain));
+	struct sock *sk = hlist_nulls_entry(first, struct sock, sk_nulls_node);
+
+	INET_ADDR_COOKIE(addresses, ip->saddr, ip->daddr);
+
+	if (is_a_nulls(first) || sk->sk_hash != hash || !refcount_inc_not_zero(&sk->sk_refcnt))
+		return NULL;
+	/* Until we had a reference, its memory could have become another socket's. */
+	smp_acquire__after_ctrl_dep();
+	if (likely(!hlist_nulls_unhashed_lockless(first) && inet_match(net, sk, addresses, ports, ifindex, 0)))
+		return sk;
+	sock_gen_put(sk);
+	return NULL;
 }
 
 /*
@@ -138,7 +187,8 @@ static __always_inline struct sock *find_connection(struct sk_buff *skb, bool is
 						  &ipv6_hdr(skb)->daddr, ntohs(tcp->dest),
 						  skb->skb_iif, 0);
 #endif
-	return __inet_lookup_established(net, table, ip_hdr(skb)->saddr, tcp->source,
+	return first_of_chain(net, (void *)skb->data, skb->skb_iif) ?:
+	       __inet_lookup_established(net, table, ip_hdr(skb)->saddr, tcp->source,
 					 ip_hdr(skb)->daddr, ntohs(tcp->dest), skb->skb_iif, 0);
 }
 
@@ -165,10 +215,11 @@ static __always_inline struct dst_entry *remembered_route(struct sock *sk, struc
 {
 	struct dst_entry *route = sk_fullsock(sk) ? rcu_dereference(sk->sk_rx_dst) : NULL;
 
-	if (!route || sk->sk_rx_dst_ifindex != skb->skb_iif)
+	if (!route || sk->sk_rx_dst_ifindex != skb->skb_iif || !is_local_route(route, is_v6))
 		return NULL;
-	route = dst_check(route, is_v6 ? sk->sk_rx_dst_cookie : 0);
-	return route && is_local_route(route, is_v6) ? route : NULL;
+	if (is_v6)
+		return dst_check(route, sk->sk_rx_dst_cookie);
+	return is_current_ipv4_route(sk, route) ? route : NULL;
 }
 
 /*
@@ -257,25 +308,16 @@ static __always_inline void deliver(struct sk_buff *skb, struct sock *sk, bool i
 }
 
 /*
- * Does the work of __ukl_take_request() for one family of IP.
+ * Hands the packet @skb to TCP, if its route leads there. Returns whether it has.
  *
- * Context: As for that function, with the RCU read lock held.
+ * Context: The caller holds the RCU read lock, in the poll that owns @napi. @skb has
+ * passed the checks. TCP takes the socket's spinlock.
  */
-static __always_inline bool take_packet(struct napi_struct *napi, struct sk_buff *skb, bool is_v6)
+static __always_inline bool pass_to_tcp(struct napi_struct *napi, struct sk_buff *skb, bool is_v6)
 {
 	const unsigned int ip_size = ip_header_size(is_v6);
-	const void *headers = tcp_headers(skb, is_v6);
 	struct dst_entry *known_route, *route;
-	enum ukl_miss reason;
 	struct sock *sk;
-
-	if (!headers)
-		return false;
-	reason = check_packet(napi, skb, headers, is_v6);
-	if (reason) {
-		__ukl_miss_input(reason);
-		return false;
-	}
 
 	/* Earlier packets go first. */
 	gro_normal_list(napi);
@@ -290,7 +332,6 @@ static __always_inline bool take_packet(struct napi_struct *napi, struct sk_buff
 	if (!route) {
 		if (sk)
 			sock_gen_put(sk);
-		__ukl_miss_input(UKL_MISS_ROUTE);
 		return false;
 	}
 
@@ -313,6 +354,25 @@ static __always_inline bool take_packet(struct napi_struct *napi, struct sk_buff
 }
 
 /*
+ * Does the work of __ukl_take_request() for one family of IP.
+ *
+ * Context: As for that function, with the RCU read lock held.
+ */
+static __always_inline bool take_packet(struct napi_struct *napi, struct sk_buff *skb, bool is_v6)
+{
+	const void *headers = tcp_headers(skb, is_v6);
+	enum ukl_miss reason;
+
+	if (!headers)
+		return false;
+	reason = check_packet(napi, skb, headers, is_v6);
+	if (!reason && pass_to_tcp(napi, skb, is_v6))
+		return true;
+	__ukl_miss_input(reason ?: UKL_MISS_ROUTE);
+	return false;
+}
+
+/*
  * Hands @skb, which a driver has just received, straight to TCP if it can.
  * Returns whether it has taken @skb. If not, the caller sends it the usual way.
  *
@@ -330,4 +390,48 @@ __flatten bool __ukl_take_request(struct napi_struct *napi, struct sk_buff *skb)
 	if (UKL_IPV6 && skb->protocol == htons(ETH_P_IPV6))
 		return take_packet(napi, skb, true);
 	return false;
+}
+
+/*
+ * Does the work of __ukl_receive_frame() for a frame of one family of IP, which is
+ * for this host's address. It counts no miss, since __ukl_take_request() comes next.
+ *
+ * Context: As for that function.
+ */
+static __always_inline bool take_frame(struct napi_struct *napi, struct sk_buff *skb, bool is_v6)
+{
+	skb->dev = napi->dev;
+	skb->protocol = ip_ether_type(is_v6);
+	skb_reset_mac_header(skb);
+	__skb_pull(skb, ETH_HLEN);
+	skb_mark_napi_id(skb, napi);
+
+	guard(rcu)();
+	return skb->len >= ip_header_size(is_v6) + sizeof(struct tcphdr) && is_tcp(skb->data, is_v6) &&
+	       !skb_pfmemalloc(skb) && !check_headers(napi, skb, skb->data, is_v6) &&
+	       pass_to_tcp(napi, skb, is_v6);
+}
+
+/*
+ * Stands in for eth_type_trans() and napi_gro_receive(). @skb is a new skb, with a whole
+ * Ethernet frame in its head, and nothing set but its checksum and its queue.
+ *
+ * Context: Softirqs are off, in the poll that owns @napi. Takes the RCU read lock,
+ * and TCP takes the socket's spinlock.
+ */
+__flatten void __ukl_receive_frame(struct napi_struct *napi, struct sk_buff *skb)
+{
+	const struct ethhdr *link = (void *)skb->data;
+	const bool is_ours = UKL_REVIEWED_FAST_REQUEST && !netdev_uses_dsa(napi->dev) &&
+			     ether_addr_equal_64bits(link->h_dest, napi->dev->dev_addr);
+	bool is_taken = false;
+
+	if (likely(is_ours && link->h_proto == htons(ETH_P_IP)))
+		is_taken = take_frame(napi, skb, false);
+	else if (UKL_IPV6 && is_ours && link->h_proto == htons(ETH_P_IPV6))
+		is_taken = take_frame(napi, skb, true);
+	else
+		skb->protocol = eth_type_trans(skb, napi->dev);
+	if (unlikely(!is_taken))
+		napi_gro_receive(napi, skb);
 }

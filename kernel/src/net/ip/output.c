@@ -5,152 +5,9 @@
  * This stands in for IP output and the neighbour layer, and only when they would
  * add plain headers and pass the packet on at once.
  */
-#include <linux/etherdevice.h>
-#include <net/arp.h>
-#include <net/ip6_route.h>
-#include <net/ndisc.h>
-
-#include "../misses.h"
 #include "../virtio/virtio.h"
+#include "headers.h"
 #include "output.h"
-
-/*
- * Returns the neighbour that is the next hop of @sk on the IPv4 @route, if the
- * packet needs only a plain header to get there. Otherwise returns NULL.
- *
- * Context: The caller holds the socket's lock and the RCU read lock.
- */
-static __always_inline struct neighbour *next_hop_v4(struct sock *sk, struct dst_entry *route)
-{
-	const struct rtable *table = dst_rtable(route);
-	const __be32 peer = inet_sk(sk)->cork.fl.u.ip4.daddr;
-
-	if (table->rt_type != RTN_UNICAST || table->rt_gw_family == AF_INET6 ||
-	    rcu_access_pointer(inet_sk(sk)->inet_opt))
-		return NULL;
-	return __ipv4_neigh_lookup_noref(dst_dev(route), (__force u32)rt_nexthop(table, peer));
-}
-
-/*
- * Puts an IPv4 header before the segment @skb, and counts the packet.
- *
- * Context: The caller holds the socket's lock, with softirqs off.
- */
-static __always_inline void push_ipv4(struct sock *sk, struct sk_buff *skb, struct dst_entry *route)
-{
-	const struct inet_sock *inet = inet_sk(sk);
-	const int ttl = READ_ONCE(inet->uc_ttl);
-	struct iphdr *ip = __skb_push(skb, sizeof(*ip));
-
-	skb_reset_network_header(skb);
-	skb->protocol = htons(ETH_P_IP);
-	*ip = (struct iphdr) {
-		.version = IPVERSION,
-		.ihl = sizeof(*ip) / 4,
-		.tos = READ_ONCE(inet->tos),
-		.tot_len = htons(skb->len),
-		.frag_off = ip_dont_fragment(sk, route) ? htons(IP_DF) : 0,
-		.ttl = ttl < 0 ? ip4_dst_hoplimit(route) : ttl,
-		.protocol = IPPROTO_TCP,
-		.saddr = inet->cork.fl.u.ip4.saddr,
-		.daddr = inet->cork.fl.u.ip4.daddr,
-	};
-	ip_select_ident_segs(sock_net(sk), skb, sk, skb_shinfo(skb)->gso_segs ?: 1);
-	ip->check = ip_fast_csum(ip, ip->ihl);
-	__IP_INC_STATS(sock_net(sk), IPSTATS_MIB_OUTREQUESTS);
-	__IP_UPD_PO_STATS(sock_net(sk), IPSTATS_MIB_OUT, skb->len);
-}
-
-#if UKL_IPV6
-/*
- * next_hop_v4(), for IPv6. The flow label comes from the hash of @skb.
- *
- * Context: The caller holds the socket's lock and the RCU read lock.
- */
-static __always_inline struct neighbour *next_hop_v6(struct sock *sk, struct sk_buff *skb,
-						     struct dst_entry *route)
-{
-	const struct inet6_dev *idev = ip6_dst_idev(route);
-
-	if (route->output != ip6_output || !idev || READ_ONCE(idev->cnf.disable_ipv6) ||
-	    rcu_access_pointer(inet6_sk(sk)->opt) || !skb->l4_hash)
-		return NULL;
-	return __ipv6_neigh_lookup_noref(dst_dev(route),
-					 rt6_nexthop(dst_rt6_info(route), &sk->sk_v6_daddr));
-}
-
-/*
- * Puts an IPv6 header before the segment @skb, and counts the packet.
- *
- * Context: The caller holds the socket's lock and the RCU read lock, with
- * softirqs off.
- */
-static __always_inline void push_ipv6(struct sock *sk, struct sk_buff *skb, struct dst_entry *route)
-{
-	struct inet6_dev *idev = ip6_dst_idev(route);
-	const struct ipv6_pinfo *np = inet6_sk(sk);
-	const int hops = READ_ONCE(np->hop_limit);
-	const unsigned int payload = skb->len;
-	struct ipv6hdr *ip = __skb_push(skb, sizeof(*ip));
-	struct net *net = sock_net(sk);
-
-	skb_reset_network_header(skb);
-	skb->protocol = htons(ETH_P_IPV6);
-	ip6_flow_hdr(ip, np->tclass,
-		     ip6_make_flowlabel(net, skb, np->flow_label, ip6_autoflowlabel(net, sk), NULL));
-	ip->payload_len = htons(payload);
-	ip->nexthdr = IPPROTO_TCP;
-	ip->hop_limit = hops < 0 ? ip6_dst_hoplimit(route) : hops;
-	ip->saddr = np->saddr;
-	ip->daddr = sk->sk_v6_daddr;
-	__IP6_INC_STATS(net, idev, IPSTATS_MIB_OUTREQUESTS);
-	__IP6_UPD_PO_STATS(net, idev, IPSTATS_MIB_OUT, skb->len);
-}
-#else
-static struct neighbour *next_hop_v6(struct sock *sk, struct sk_buff *skb, struct dst_entry *route)
-{
-	return NULL;
-}
-
-static void push_ipv6(struct sock *sk, struct sk_buff *skb, struct dst_entry *route) { }
-#endif
-
-/*
- * Whether the address of @neighbour is good without another probe. If so, it is
- * marked as Linux's own path would mark it for @skb.
- *
- * Context: The caller holds the RCU read lock.
- */
-static __always_inline bool use_neighbour(struct neighbour *neighbour, struct sk_buff *skb)
-{
-	const u8 state = READ_ONCE(neighbour->nud_state);
-
-	if (state & (NUD_DELAY | NUD_PROBE))
-		WRITE_ONCE(neighbour->used, jiffies);
-	else if (!(state & NUD_CONNECTED) || !READ_ONCE(neighbour->hh.hh_len))
-		return false;
-	sock_confirm_neigh(skb, neighbour);
-	return true;
-}
-
-/*
- * Puts an Ethernet header for @neighbour before the packet @skb.
- *
- * Context: The caller holds the RCU read lock, with softirqs off.
- */
-static __always_inline void push_ethernet(struct sk_buff *skb, struct neighbour *neighbour)
-{
-	struct ethhdr *link = __skb_push(skb, sizeof(*link));
-	unsigned int version;
-
-	skb_reset_mac_header(skb);
-	do {
-		version = read_seqbegin(&neighbour->ha_lock);
-		ether_addr_copy(link->h_dest, neighbour->ha);
-	} while (read_seqretry(&neighbour->ha_lock, version));
-	ether_addr_copy(link->h_source, skb->dev->dev_addr);
-	link->h_proto = skb->protocol;
-}
 
 /*
  * Whether the segment @skb, with @ip_size bytes of IP header, leaves in packets
@@ -177,31 +34,34 @@ static __always_inline bool fits_route(const struct sk_buff *skb, unsigned int i
 static __always_inline enum ukl_miss make_frame(struct sock *sk, struct sk_buff *skb,
 						struct dst_entry *route, bool is_v6)
 {
-	const unsigned int ip_size = is_v6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr);
+	const unsigned int ip_size = ip_header_size(is_v6);
 	struct net_device *dev = dst_dev(route);
 	struct neighbour *neighbour;
+	enum ukl_miss reason;
 
 	if (dev->header_ops != &eth_header_ops || dev->flags & IFF_LOOPBACK ||
 	    skb_headroom(skb) < ip_size + LL_RESERVED_SPACE(dev))
 		return UKL_MISS_DEVICE;
-	if (dev_nit_active(dev))
-		return UKL_MISS_OBSERVED;
 	if (!fits_route(skb, ip_size, inet_csk(sk)->icsk_pmtu_cookie))
 		return UKL_MISS_SIZE;
-	if (inet_csk(sk)->icsk_ext_hdr_len)
-		return UKL_MISS_OPTION;
-	neighbour = is_v6 ? next_hop_v6(sk, skb, route) : next_hop_v4(sk, route);
-	if (!neighbour || !use_neighbour(neighbour, skb))
-		return UKL_MISS_NEIGHBOUR;
+	reason = find_next_hop(sk, skb, route, is_v6, &neighbour);
+	if (reason)
+		return reason;
 
+	use_neighbour(sk, neighbour, skb_get_dst_pending_confirm(skb));
+	write_headers(sk, route, neighbour, is_v6, (struct tcp_segment) {
+		.frame = skb,
+		.start = skb->data,
+		.len = skb->len,
+		.packets = skb_shinfo(skb)->gso_segs ?: 1,
+	});
 	skb->dev = dev;
 	skb->priority = READ_ONCE(sk->sk_priority);
 	skb->mark = READ_ONCE(sk->sk_mark);
-	if (is_v6)
-		push_ipv6(sk, skb, route);
-	else
-		push_ipv4(sk, skb, route);
-	push_ethernet(skb, neighbour);
+	skb->protocol = ip_ether_type(is_v6);
+	__skb_push(skb, ETH_HLEN + ip_size);
+	skb_reset_mac_header(skb);
+	skb_set_network_header(skb, ETH_HLEN);
 	return UKL_NO_MISS;
 }
 

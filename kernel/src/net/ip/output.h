@@ -6,7 +6,7 @@
 #include <net/inet6_connection_sock.h>
 #include <net/tcp.h>
 
-#include "../stack.h"
+#include "ip.h"
 
 int __ukl_transmit_by(struct sock *sk, struct sk_buff *skb, struct dst_entry *route);
 
@@ -29,16 +29,23 @@ static __always_inline bool sends_ipv6(const struct sock *sk)
  */
 static __always_inline struct dst_entry *unchanged_route(struct sock *sk)
 {
+	const u32 mtu = inet_csk(sk)->icsk_pmtu_cookie;
 	struct dst_entry *route = __sk_dst_get(sk);
 	u32 cookie = 0;
 
+	if (unlikely(!route))
+		return NULL;
+	/* Without IPsec, an IPv4 socket's route is IPv4's own. */
+	if (UKL_PLAIN_STACK && !sends_ipv6(sk)) {
+		if (unlikely(!is_current_ipv4_route(sk, route)))
+			return NULL;
+		return ip_dst_mtu_maybe_forward(route, false) == mtu ? route : NULL;
+	}
 #if IS_ENABLED(CONFIG_IPV6)
 	if (sends_ipv6(sk))
 		cookie = inet6_sk(sk)->dst_cookie;
 #endif
-	if (!route || !dst_check(route, cookie) || dst_mtu(route) != inet_csk(sk)->icsk_pmtu_cookie)
-		return NULL;
-	return route;
+	return dst_check(route, cookie) && dst_mtu(route) == mtu ? route : NULL;
 }
 
 #endif /* _X86_UKL_OUTPUT_H */

@@ -14,6 +14,7 @@
 
 #include "../spares.h"
 #include "../virtio/virtio.h"
+#include "rate.h"
 #include "tcp.h"
 #include "timers.h"
 
@@ -94,8 +95,9 @@ static __always_inline struct sk_buff *only_reply(struct sock *sk)
 	    TCP_SKB_CB(reply)->tcp_flags & TCPHDR_SYN || icsk->icsk_ca_state || tp->tlp_high_seq ||
 	    tp->is_sack_reneg || icsk->icsk_mtup.probe_size)
 		return NULL;
-	/* TLS on a device, and MPTCP, watch each acknowledgement. */
-	if (rcu_access_pointer(tp->fastopen_rsk) || icsk->icsk_ulp_ops)
+	/* TLS on a device, MPTCP and BBR watch each acknowledgement. */
+	if (rcu_access_pointer(tp->fastopen_rsk) || icsk->icsk_ulp_ops ||
+	    icsk->icsk_ca_ops->cong_control || !TCP_SKB_CB(reply)->tx.delivered_mstamp)
 		return NULL;
 	return reply;
 }
@@ -165,7 +167,7 @@ static __always_inline void acknowledge_reply(struct sock *sk, const struct sk_b
 	const long rtt_us = tcp_stamp_us_delta(tp->tcp_mstamp, sent_us);
 	const u32 start = tp->snd_una, end = tp->snd_nxt;
 	const u32 packets = tcp_skb_pcount(reply);
-	struct rate_sample sample = { .prior_in_flight = packets };
+	const u32 delivered_before = TCP_SKB_CB(reply)->tx.delivered;
 	int events = FLAG_SND_UNA_ADVANCED | FLAG_DATA_ACKED;
 
 	/* The peer is there, and has it all. */
@@ -187,28 +189,34 @@ static __always_inline void acknowledge_reply(struct sock *sk, const struct sk_b
 		tcp_rack_advance(tp, 0, end, sent_us);
 	}
 	tp->packets_out = 0;
-	tcp_rate_skb_delivered(sk, reply, &sample);
-	retire_reply(sk, reply);
-	tcp_chrono_stop(sk, TCP_CHRONO_BUSY);
 	inet_csk_clear_xmit_timer(sk, ICSK_TIME_RETRANS);
 
-	/* The estimators and the congestion control learn from it. */
-	if (packets == 1 && end - start < tp->mss_cache && sample.prior_delivered + 1 == tp->delivered)
+	/* The estimators learn from it. */
+	if (packets == 1 && end - start < tp->mss_cache && delivered_before + 1 == tp->delivered)
 		events |= FLAG_ACK_MAYBE_DELAYED;
-	tcp_ack_update_rtt(sk, events, rtt_us, -1, rtt_us, &sample);
+	tcp_ack_update_rtt(sk, events, rtt_us, -1, rtt_us, &(struct rate_sample) {});
 	if (tcp_is_reno(tp))
 		tcp_remove_reno_sacks(sk, packets, false);
+	end_measurement(tp, reply, sent_us);
+	retire_reply(sk, reply);
+	tcp_chrono_stop(sk, TCP_CHRONO_BUSY);
+	/* RACK's window for reordering is usually at its least, with no reason to grow. */
+	if (unlikely(tp->rack.dsack_seen || tp->rack.reo_wnd_steps != 1))
+		tcp_rack_update_reo_wnd(sk, &(struct rate_sample) { .prior_delivered = delivered_before });
+
+	/* So does the congestion control. */
 	if (icsk->icsk_ca_ops->pkts_acked)
 		icsk->icsk_ca_ops->pkts_acked(sk, &(struct ack_sample) {
 			.pkts_acked = packets,
-			.rtt_us = sample.rtt_us,
-			.in_flight = tp->mss_cache * (tp->delivered - sample.prior_delivered),
+			.rtt_us = rtt_us,
+			.in_flight = tp->mss_cache * (tp->delivered - delivered_before),
 		});
-	tcp_rack_update_reo_wnd(sk, &sample);
 	tcp_in_ack_event(sk, events);
-	sample.is_ack_delayed = events & FLAG_ACK_MAYBE_DELAYED;
-	tcp_rate_gen(sk, packets, 0, false, &sample);
-	tcp_cong_control(sk, end, packets, events, &sample);
+	if (unlikely(tcp_in_cwnd_reduction(sk)))
+		tcp_cwnd_reduction(sk, packets, 0, events);
+	else if (tcp_may_raise_cwnd(sk, events))
+		tcp_cong_avoid(sk, end, packets);
+	tcp_update_pacing_rate(sk);
 }
 
 /*
@@ -311,11 +319,13 @@ static __always_inline bool take_predicted(struct sock *sk, struct sk_buff *skb)
 static __always_inline void admit_segment(struct sock *sk, struct sk_buff *skb)
 {
 	const struct tcphdr *th = (void *)skb->data;
+	const u32 data_len = skb->len - __tcp_hdrlen(th);
 	const u32 start = ntohl(th->seq);
+	struct tcp_sock *tp = tcp_sk(sk);
 
 	*TCP_SKB_CB(skb) = (struct tcp_skb_cb) {
 		.seq = start,
-		.end_seq = start + th->fin + skb->len - __tcp_hdrlen(th),
+		.end_seq = start + th->fin + data_len,
 		.ack_seq = ntohl(th->ack_seq),
 		.tcp_flags = tcp_flag_byte(th),
 		.ip_dsfield = skb->protocol == htons(ETH_P_IP) ? ipv4_get_dsfield(ip_hdr(skb)) :
@@ -326,7 +336,9 @@ static __always_inline void admit_segment(struct sock *sk, struct sk_buff *skb)
 	__TCP_INC_STATS(sock_net(sk), TCP_MIB_INSEGS);
 	sk_incoming_cpu_update(sk);
 	sk_mark_napi_id(sk, skb);
-	tcp_segs_in(tcp_sk(sk), skb);
+	WRITE_ONCE(tp->segs_in, tp->segs_in + 1);
+	if (data_len)
+		WRITE_ONCE(tp->data_segs_in, tp->data_segs_in + 1);
 }
 
 /*
@@ -341,8 +353,8 @@ static noinline void receive_unpredicted(struct sock *sk, struct sk_buff *skb)
 }
 
 /*
- * Takes the segment @skb if @sk is established and free, and returns whether it
- * has. If not, TCP's usual entry must have it.
+ * Takes @skb, which is one segment, if @sk is established and free. Returns whether
+ * it has. If not, TCP's usual entry must have it.
  *
  * Context: The caller holds the RCU read lock and a reference to @sk, with
  * softirqs off. It has checked the route that @sk remembers, and @skb has none.

@@ -8,6 +8,9 @@
  * real work.
  */
 #include "../ip/output.h"
+#include "../spares.h"
+#include "../virtio/virtio.h"
+#include "rate.h"
 #include "tcp.h"
 #include "timers.h"
 
@@ -69,6 +72,8 @@ static __always_inline enum ukl_miss check_length(struct sock *sk, unsigned int 
  * Returns the clone of @skb that goes to the device. As on Linux, it lives in
  * the room beside @skb, and counts against the socket until it has left.
  *
+ * It is *bare*: it has what picking a queue and freeing it need, and no more.
+ *
  * Context: The caller holds the socket's lock. @skb has never been cloned.
  */
 static __always_inline struct sk_buff *clone_reply(struct sock *sk, struct sk_buff *skb)
@@ -79,34 +84,22 @@ static __always_inline struct sk_buff *clone_reply(struct sock *sk, struct sk_bu
 
 	refcount_set(&pair->fclone_ref, 2);
 	atomic_set(&shinfo->dataref, atomic_read(&shinfo->dataref) + 1);
-	shinfo->gso_type = sk->sk_gso_type;
-	shinfo->gso_segs = tcp_skb_pcount(skb);
-	shinfo->gso_size = tcp_skb_mss(skb);
 	skb->cloned = true;
 
-	memset(frame, 0, offsetof(struct sk_buff, tail));
+	clear_skb(frame);
 	frame->fclone = SKB_FCLONE_CLONE;
 	frame->cloned = true;
-	frame->alloc_cpu = skb->alloc_cpu;
 	frame->head = skb->head;
-	frame->data = skb->data;
-	frame->tail = skb->tail;
 	frame->end = skb->end;
-	frame->hdr_len = skb_headroom(skb);
-	frame->len = skb->len;
-	frame->data_len = skb->len;
 	frame->truesize = skb->truesize;
 	refcount_set(&frame->users, 1);
 #ifdef CONFIG_SKB_EXTENSIONS
 	frame->extensions = NULL;
 #endif
 
-	frame->ip_summed = CHECKSUM_PARTIAL;
 	/* Nothing is in flight, so the flow may change queues. */
 	frame->ooo_okay = true;
-	skb_set_delivery_time(frame, skb->skb_mstamp_ns, SKB_CLOCK_MONOTONIC);
 	skb_set_hash_from_sk(frame, sk);
-	skb_set_dst_pending_confirm(frame, READ_ONCE(sk->sk_dst_pending_confirm));
 	frame->sk = sk;
 	frame->destructor = tcp_wfree;
 	refcount_add(frame->truesize, &sk->sk_wmem_alloc);
@@ -114,17 +107,17 @@ static __always_inline struct sk_buff *clone_reply(struct sock *sk, struct sk_bu
 }
 
 /*
- * Puts the TCP header for @skb before the data of its clone, @frame.
+ * Writes the TCP header for @skb before its data, but for the checksum.
  *
  * Context: The caller holds the socket's lock.
  */
-static __always_inline void push_header(struct sock *sk, struct sk_buff *skb, struct sk_buff *frame)
+static __always_inline void write_tcp_header(struct sock *sk, struct sk_buff *skb)
 {
+	const u16 window = tcp_select_window(sk);
 	struct tcp_sock *tp = tcp_sk(sk);
-	struct tcphdr *th = __skb_push(frame, tp->tcp_header_len);
+	struct tcphdr *th = (void *)skb->data - tp->tcp_header_len;
 	__be32 *options = (void *)(th + 1);
 
-	skb_reset_transport_header(frame);
 	*th = (struct tcphdr) {
 		.source = inet_sk(sk)->inet_sport,
 		.dest = inet_sk(sk)->inet_dport,
@@ -133,7 +126,7 @@ static __always_inline void push_header(struct sock *sk, struct sk_buff *skb, st
 		.doff = tp->tcp_header_len / 4,
 		.ack = 1,
 		.psh = TCP_SKB_CB(skb)->tcp_flags & TCPHDR_PSH || tcp_skb_pcount(skb) > 1,
-		.window = htons(tcp_select_window(sk)),
+		.window = htons(window),
 	};
 	if (tp->rx_opt.tstamp_ok) {
 		options[0] = htonl(TCPOPT_NOP << 24 | TCPOPT_NOP << 16 | TCPOPT_TIMESTAMP << 8 |
@@ -141,7 +134,37 @@ static __always_inline void push_header(struct sock *sk, struct sk_buff *skb, st
 		options[1] = htonl(tcp_skb_timestamp_ts(tp->tcp_usec_ts, skb) + tp->tsoffset);
 		options[2] = htonl(tp->rx_opt.ts_recent);
 	}
+}
+
+/*
+ * Makes @frame, the bare clone of @skb, a segment like any other of TCP's, and sends
+ * it by @route. Returns what ip_queue_xmit() would.
+ *
+ * Context: The caller holds the socket's lock, with softirqs off. Takes the locks
+ * that __ukl_transmit_by() does.
+ */
+static noinline int transmit_as_segment(struct sock *sk, struct sk_buff *skb, struct sk_buff *frame,
+					struct dst_entry *route)
+{
+	struct skb_shared_info *shinfo = skb_shinfo(skb);
+
+	shinfo->gso_type = sk->sk_gso_type;
+	shinfo->gso_segs = tcp_skb_pcount(skb);
+	shinfo->gso_size = tcp_skb_mss(skb);
+	frame->alloc_cpu = skb->alloc_cpu;
+	frame->data = skb->data;
+	frame->tail = skb->tail;
+	frame->hdr_len = skb_headroom(skb);
+	frame->len = skb->len;
+	frame->data_len = skb->len;
+	frame->ip_summed = CHECKSUM_PARTIAL;
+	skb_set_delivery_time(frame, skb->skb_mstamp_ns, SKB_CLOCK_MONOTONIC);
+	skb_set_dst_pending_confirm(frame, READ_ONCE(sk->sk_dst_pending_confirm));
+
+	__skb_push(frame, tcp_sk(sk)->tcp_header_len);
+	skb_reset_transport_header(frame);
 	inet_csk(sk)->icsk_af_ops->send_check(sk, frame);
+	return __ukl_transmit_by(sk, frame, route);
 }
 
 /*
@@ -162,7 +185,7 @@ static __always_inline bool transmit_reply(struct sock *sk, struct sk_buff *skb,
 	tp->tcp_wstamp_ns = max(tp->tcp_wstamp_ns, tp->tcp_clock_cache);
 	skb_set_delivery_time(skb, tp->tcp_wstamp_ns, SKB_CLOCK_MONOTONIC);
 	frame = clone_reply(sk, skb);
-	push_header(sk, skb, frame);
+	write_tcp_header(sk, skb);
 
 	tcp_event_ack_sent(sk, tp->rcv_nxt);
 	tcp_event_data_sent(tp, sk);
@@ -171,7 +194,10 @@ static __always_inline bool transmit_reply(struct sock *sk, struct sk_buff *skb,
 	WRITE_ONCE(tp->data_segs_out, tp->data_segs_out + packets);
 	WRITE_ONCE(tp->bytes_sent, tp->bytes_sent + skb->len);
 
-	err = __ukl_transmit_by(sk, frame, route);
+	if (UKL_RINGS && UKL_REVIEWED_DIRECT_OUTPUT && packets == 1 &&
+	    likely(__ukl_virtio_send_reply(sk, skb, frame, route)))
+		return true;
+	err = transmit_as_segment(sk, skb, frame, route);
 	if (likely(!err))
 		return true;
 	if (err > 0)
@@ -191,7 +217,7 @@ static __always_inline void await_acknowledgement(struct sock *sk, struct sk_buf
 	struct tcp_sock *tp = tcp_sk(sk);
 
 	list_add_tail(&skb->tcp_tsorted_anchor, &tp->tsorted_sent_queue);
-	tcp_rate_skb_sent(sk, skb);
+	begin_measurement(tp, skb);
 	rb_link_node(&skb->rbnode, NULL, &sk->tcp_rtx_queue.rb_node);
 	rb_insert_color(&skb->rbnode, &sk->tcp_rtx_queue);
 	if (!tp->highest_sack)

@@ -284,7 +284,7 @@ static __always_inline enum ukl_miss take_reply(struct sock *sk, struct call_dat
 
 	if (data.iter)
 		iov_iter_advance(data.iter, data.len);
-	tcp_rate_check_app_limited(sk);
+	note_idle_sender(sk);
 	sk_clear_bit(SOCKWQ_ASYNC_NOSPACE, sk);
 	if (has_tail)
 		__skb_unlink(skb, &sk->sk_write_queue);

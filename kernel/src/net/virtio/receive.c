@@ -7,6 +7,7 @@
  *
  * This file is included at the end of drivers/net/virtio_net.c, after transmit.c.
  */
+#include "../ip/ip.h"
 #include "../spares.h"
 #include "virtio.h"
 
@@ -47,7 +48,7 @@ static __always_inline struct sk_buff *wrap_frame(struct receive_queue *rq,
 	if (len <= GOOD_COPY_LEN) {
 		skb = copy_frame(rq, header + 1, len);
 		if (skb)
-			put_page(virt_to_head_page(header));
+			folio_put(virt_to_folio(header));
 		return skb;
 	}
 	if (sizeof(*header) + len > SKB_WITH_OVERHEAD(size))
@@ -66,7 +67,7 @@ static __always_inline struct sk_buff *wrap_frame(struct receive_queue *rq,
  *
  * Context: Softirqs are off, in the poll that owns @rq.
  */
-static __always_inline bool receive_frame(struct virtnet_info *vi, struct receive_queue *rq,
+static __always_inline bool receive_frame(struct receive_queue *rq,
 					  struct virtio_net_hdr_mrg_rxbuf *header, unsigned int len,
 					  unsigned int size)
 {
@@ -102,8 +103,7 @@ static __always_inline bool receive_frame(struct virtnet_info *vi, struct receiv
 		skb->ip_summed = CHECKSUM_UNNECESSARY;
 	}
 	skb_record_rx_queue(skb, vq2rxq(rq->vq));
-	skb->protocol = eth_type_trans(skb, vi->dev);
-	napi_gro_receive(&rq->napi, skb);
+	__ukl_receive_frame(&rq->napi, skb);
 	return true;
 }
 
@@ -111,18 +111,17 @@ static __always_inline bool receive_frame(struct virtnet_info *vi, struct receiv
  * Stands in for add_recvbuf_mergeable(), which would make a buffer of @size bytes,
  * if the page in hand has room for that and another. Returns whether it has.
  *
- * Context: The caller owns the ring of @rq.
+ * Context: The caller owns the ring of @rq, which has room and takes physical addresses.
  */
 static __always_inline bool add_buffer(struct receive_queue *rq, unsigned int size)
 {
 	struct page_frag *frag = &rq->alloc_frag;
 
 	/* With only our own reference left, the driver would begin the page again. */
-	if (rq->do_dma || !frag->page || page_ref_count(frag->page) == 1 ||
-	    frag->offset + 2 * size > frag->size ||
-	    !__ukl_ring_add(rq->vq, page_to_phys(frag->page) + frag->offset, size, VRING_DESC_F_WRITE,
-			    page_address(frag->page) + frag->offset, mergeable_len_to_ctx(size, 0)))
+	if (!frag->page || page_ref_count(frag->page) == 1 || frag->offset + 2 * size > frag->size)
 		return false;
+	__ukl_ring_add(rq->vq, page_to_phys(frag->page) + frag->offset, size, VRING_DESC_F_WRITE,
+		       page_address(frag->page) + frag->offset, mergeable_len_to_ctx(size, 0));
 	get_page(frag->page);
 	frag->offset += size;
 	return true;
@@ -137,8 +136,9 @@ static __always_inline bool add_buffer(struct receive_queue *rq, unsigned int si
 static noinline void refill_ring(struct virtnet_info *vi, struct receive_queue *rq)
 {
 	const unsigned int size = get_mergeable_buf_len(rq, &rq->mrg_avg_pkt_len, 0);
+	const bool is_plain = !rq->do_dma && __ukl_ring_has_room(rq->vq, VRING_DESC_F_WRITE);
 
-	while (rq->vq->num_free > 1)
+	while (is_plain && rq->vq->num_free > 1)
 		if (!add_buffer(rq, size) && add_recvbuf_mergeable(vi, rq, GFP_ATOMIC))
 			break;
 	if (try_fill_recv(vi, rq, GFP_ATOMIC))
@@ -162,7 +162,7 @@ static __always_inline int receive_frames(struct virtnet_info *vi, struct receiv
 	int frames = 0;
 
 	for (; frames < budget && (buffer = virtnet_rq_get_buf(rq, &len, &context)); frames++) {
-		if (receive_frame(vi, rq, buffer, len, mergeable_ctx_to_truesize(context)))
+		if (receive_frame(rq, buffer, len, mergeable_ctx_to_truesize(context)))
 			u64_stats_add(&stats.bytes, len - sizeof(struct virtio_net_hdr_mrg_rxbuf));
 		else
 			receive_buf(vi, rq, buffer, len, context, &unused_xdp, &stats);

@@ -30,39 +30,60 @@ static __always_inline bool is_muted_ring(const struct vring_virtqueue *vq)
 }
 
 /*
- * Offers the device one descriptor. With VRING_DESC_F_INDIRECT in @flags it
- * describes a table of others, which stays the caller's. Returns false, having
- * done nothing, if @queue cannot take it so.
+ * Whether the device has finished with a buffer of the split ring @vq that has not been taken.
  *
  * Context: The caller owns the ring.
  */
-bool __ukl_ring_add(struct virtqueue *queue, phys_addr_t address, u32 len, u16 flags, void *token,
+static __always_inline bool has_used_buffer(const struct vring_virtqueue *vq)
+{
+	return vq->last_used_idx != (__force u16)READ_ONCE(vq->split.vring.used->idx);
+}
+
+/*
+ * Whether __ukl_ring_add() can give @queue a descriptor with these @flags.
+ *
+ * Context: The caller owns the ring.
+ */
+bool __ukl_ring_has_room(const struct virtqueue *queue, u16 flags)
+{
+	const struct vring_virtqueue *vq = to_vvq(queue);
+
+	return is_plain_ring(vq) && queue->num_free && (vq->indirect || !(flags & VRING_DESC_F_INDIRECT));
+}
+
+/*
+ * Offers the device one descriptor. With VRING_DESC_F_INDIRECT in @flags it
+ * describes a table of others, which stays the caller's.
+ *
+ * Context: The caller owns the ring, which has room.
+ */
+void __ukl_ring_add(struct virtqueue *queue, phys_addr_t address, u32 len, u16 flags, void *token,
 		    void *context)
 {
 	struct vring_virtqueue *vq = to_vvq(queue);
 	struct vring_virtqueue_split *split = &vq->split;
-	unsigned int head = vq->free_head;
+	const unsigned int head = vq->free_head;
+	struct vring_desc_state_split *state = &split->desc_state[head];
+	struct vring_desc_extra *extra = &split->desc_extra[head];
+	struct vring_desc *descriptor = &split->vring.desc[head];
+	struct vring_avail *offers = split->vring.avail;
 	u16 index = split->avail_idx_shadow;
 
-	if (!is_plain_ring(vq) || !queue->num_free || (flags & VRING_DESC_F_INDIRECT && !vq->indirect))
-		return false;
-
-	split->vring.desc[head].addr = (__force __virtio64)address;
-	split->vring.desc[head].len = (__force __virtio32)len;
-	split->vring.desc[head].flags = (__force __virtio16)flags;
-	split->desc_extra[head].flags = flags;
-	split->desc_state[head].data = token;
-	split->desc_state[head].indir_desc = context;
-	vq->free_head = split->desc_extra[head].next;
+	descriptor->addr = (__force __virtio64)address;
+	descriptor->len = (__force __virtio32)len;
+	descriptor->flags = (__force __virtio16)flags;
+	extra->flags = flags;
+	state->data = token;
+	state->indir_desc = context;
+	vq->free_head = extra->next;
 	queue->num_free--;
 
-	split->vring.avail->ring[index & (split->vring.num - 1)] = (__force __virtio16)head;
+	offers->ring[index & (split->vring.num - 1)] = (__force __virtio16)head;
 	/* The device must see the descriptor before the index that offers it. */
 	virtio_wmb(vq->weak_barriers);
 	split->avail_idx_shadow = ++index;
-	WRITE_ONCE(split->vring.avail->idx, (__force __virtio16)index);
+	WRITE_ONCE(offers->idx, (__force __virtio16)index);
 	vq->num_added++;
-	return true;
 }
 
 /*
@@ -82,7 +103,7 @@ void *__ukl_get_buf(struct virtqueue *queue, unsigned int *len, void **context)
 
 	if (!UKL_RINGS || !__ukl_direct || !is_plain_ring(vq) || !is_muted_ring(vq))
 		return virtqueue_get_buf_ctx(queue, len, context);
-	if (vq->last_used_idx == (__force u16)READ_ONCE(split->vring.used->idx))
+	if (!has_used_buffer(vq))
 		return NULL;
 
 	/* The entry is read only after the index that announced it. */
@@ -143,6 +164,18 @@ bool __ukl_ring_mute(struct virtqueue *queue)
 bool __ukl_ring_has_used(const struct virtqueue *queue)
 {
 	return more_used(to_vvq(queue));
+}
+
+/*
+ * Whether the interrupt of @queue is known to be off, and no buffer is waiting to be taken.
+ *
+ * Context: The caller owns the ring.
+ */
+bool __ukl_ring_is_quiet(const struct virtqueue *queue)
+{
+	const struct vring_virtqueue *vq = to_vvq(queue);
+
+	return !vq->packed_ring && is_muted_ring(vq) && !has_used_buffer(vq);
 }
 
 /*

@@ -47,8 +47,11 @@ static void watch_ring(struct send_queue *sq, struct netdev_queue *txq)
  */
 static __always_inline void reap_ring(struct send_queue *sq, struct netdev_queue *txq)
 {
-	bool was_watched = __ukl_ring_mute(sq->vq);
+	bool was_watched;
 
+	if (__ukl_ring_is_quiet(sq->vq))
+		return;
+	was_watched = __ukl_ring_mute(sq->vq);
 	if (__ukl_ring_has_used(sq->vq))
 		free_old_xmit(sq, txq, true);
 	if (was_watched && !__ukl_ring_is_empty(sq->vq))
@@ -178,6 +181,19 @@ static __always_inline bool is_idle_queue(struct netdev_queue *txq)
 }
 
 /*
+ * Whether the data of @skb is in plain pages, and nobody waits to hear when it has left.
+ *
+ * Context: Any context. The caller owns @skb.
+ */
+static __always_inline bool is_plain_data(const struct sk_buff *skb)
+{
+	const struct skb_shared_info *shinfo = skb_shinfo(skb);
+
+	return !shinfo->tx_flags && !(shinfo->flags & SKBFL_ZEROCOPY_ENABLE) && !shinfo->frag_list &&
+	       skb_frags_readable(skb);
+}
+
+/*
  * Makes @skb a frame that its device takes as it is, if that needs no more than
  * a checksum. Returns whether it is one.
  *
@@ -185,11 +201,7 @@ static __always_inline bool is_idle_queue(struct netdev_queue *txq)
  */
 static __always_inline bool finish_frame(struct sk_buff *skb)
 {
-	struct skb_shared_info *shinfo = skb_shinfo(skb);
-
-	/* Someone waits to hear when it has left, or its data is not in plain pages. */
-	if (shinfo->tx_flags || shinfo->flags & SKBFL_ZEROCOPY_ENABLE || shinfo->frag_list ||
-	    !skb_frags_readable(skb))
+	if (!is_plain_data(skb))
 		return false;
 	if (skb_is_gso(skb))
 		return !netif_needs_gso(skb, netif_skb_features(skb));
@@ -198,23 +210,35 @@ static __always_inline bool finish_frame(struct sk_buff *skb)
 }
 
 /*
- * Describes the pieces of @skb in a table at the start of its headroom. The first
- * piece begins at @header.
+ * The size of a table for a frame that has a head and @frags other pieces.
  *
- * Context: The caller owns the headroom of @skb, which has room for the table.
+ * Context: Any context.
  */
-static __always_inline void describe_pieces(struct sk_buff *skb, void *header)
+static __always_inline unsigned int table_size(unsigned int frags)
 {
-	const struct skb_shared_info *shinfo = skb_shinfo(skb);
+	return (frags + 1) * sizeof(struct vring_desc);
+}
+
+/*
+ * Puts @skb, which is in pieces, in the ring of @sq. The first piece is the @len bytes
+ * at @start, in its head. Their table goes at the start of that head.
+ *
+ * Context: The queue is locked, and its ring has room for a table. The caller owns
+ * the headroom of @skb, which has room for it too.
+ */
+static __always_inline void add_pieces(struct send_queue *sq, struct sk_buff *skb, const u8 *start,
+				       unsigned int len)
+{
+	const unsigned int frags = skb_shinfo(skb)->nr_frags;
+	const skb_frag_t *frag = skb_shinfo(skb)->frags;
 	struct vring_desc *piece = (void *)skb->head;
+	const phys_addr_t table = __pa(piece);
 
-	piece->addr = (__force __virtio64)__pa(header);
-	piece->len = (__force __virtio32)(skb_tail_pointer(skb) - (u8 *)header);
-	for (unsigned int i = 0; i < shinfo->nr_frags; i++) {
-		const skb_frag_t *frag = &shinfo->frags[i];
-
+	piece->addr = (__force __virtio64)(table + (start - (u8 *)piece));
+	piece->len = (__force __virtio32)len;
+	for (unsigned int next = 1; next <= frags; next++, frag++) {
 		piece->flags = (__force __virtio16)VRING_DESC_F_NEXT;
-		piece->next = (__force __virtio16)(i + 1);
+		piece->next = (__force __virtio16)next;
 		piece++;
 		piece->addr = (__force __virtio64)(page_to_phys(skb_frag_page(frag)) +
 						   skb_frag_off(frag));
@@ -222,12 +246,23 @@ static __always_inline void describe_pieces(struct sk_buff *skb, void *header)
 	}
 	piece->flags = 0;
 	piece->next = 0;
+	__ukl_ring_add(sq->vq, table, table_size(frags), VRING_DESC_F_INDIRECT, skb_to_ptr(skb, false),
+		       NULL);
 }
 
 /*
- * Puts @skb in the ring of @sq, with virtio's header in its headroom. If it is in
- * pieces, their table goes there too. Returns false, having done nothing that
- * matters, if it does not fit.
+ * Whether the device of @vi takes its usual header in one piece with a frame's own.
+ *
+ * Context: Any context.
+ */
+static __always_inline bool takes_joined_header(const struct virtnet_info *vi)
+{
+	return vi->any_header_sg && vi->hdr_len == sizeof(struct virtio_net_hdr_mrg_rxbuf);
+}
+
+/*
+ * Puts @skb in the ring of @sq, with virtio's header in its headroom. Returns false,
+ * having done nothing that matters, if it does not fit.
  *
  * Context: The queue is locked. The caller owns @skb, and its headroom.
  */
@@ -235,20 +270,20 @@ static __always_inline bool add_frame(struct virtnet_info *vi, struct send_queue
 				      struct sk_buff *skb)
 {
 	const unsigned int frags = skb_shinfo(skb)->nr_frags;
-	const unsigned int table_size = frags ? (frags + 1) * sizeof(struct vring_desc) : 0;
 	struct virtio_net_hdr_mrg_rxbuf *header = (void *)skb->data - sizeof(*header);
-	void *token = skb_to_ptr(skb, false);
+	const unsigned int len = sizeof(*header) + skb_headlen(skb);
 
-	if (!vi->any_header_sg || vi->hdr_len != sizeof(*header) ||
-	    skb_headroom(skb) < table_size + sizeof(*header) ||
+	if (!takes_joined_header(vi) || !__ukl_ring_has_room(sq->vq, frags ? VRING_DESC_F_INDIRECT : 0) ||
+	    skb_headroom(skb) < (frags ? table_size(frags) : 0) + sizeof(*header) ||
 	    virtio_net_hdr_from_skb(skb, &header->hdr, true, false, 0))
 		return false;
 	header->num_buffers = 0;
 
-	if (!frags)
-		return __ukl_ring_add(sq->vq, __pa(header), sizeof(*header) + skb->len, 0, token, NULL);
-	describe_pieces(skb, header);
-	return __ukl_ring_add(sq->vq, __pa(skb->head), table_size, VRING_DESC_F_INDIRECT, token, NULL);
+	if (frags)
+		add_pieces(sq, skb, (u8 *)header, len);
+	else
+		__ukl_ring_add(sq->vq, __pa(header), len, 0, skb_to_ptr(skb, false), NULL);
+	return true;
 }
 
 /*
@@ -267,25 +302,64 @@ static __always_inline void announce_frames(struct send_queue *sq, struct netdev
 }
 
 /*
- * Does the driver's part of sending @skb on @sq. Returns false if it does not fit.
+ * Does the rest of the driver's work for the frame of @len bytes that has just been
+ * put in the ring of @sq.
  *
- * Context: @txq is locked, with softirqs off, and the ring is open.
+ * Context: @txq is locked, with softirqs off.
  */
-static __always_inline bool send_frame(struct virtnet_info *vi, struct send_queue *sq,
-				       struct netdev_queue *txq, struct sk_buff *skb)
+static __always_inline void finish_sending(struct send_queue *sq, struct netdev_queue *txq,
+					   unsigned int len)
 {
-	reap_ring(sq, txq);
-	if (unlikely(!add_frame(vi, sq, skb)))
-		return false;
-
-	netdev_tx_sent_queue(txq, skb->len);
+	netdev_tx_sent_queue(txq, len);
 	txq_trans_update(txq);
 	if (unlikely(sq->vq->num_free < 2 + MAX_SKB_FRAGS))
-		check_sq_full_and_disable(vi, txq->dev, sq);
+		check_sq_full_and_disable(netdev_priv(txq->dev), txq->dev, sq);
 	else if (unlikely(netif_xmit_stopped(txq)))
 		virtqueue_napi_schedule(&sq->napi, sq->vq);
 	announce_frames(sq, txq);
-	return true;
+}
+
+/*
+ * Lets go of @txq, whose ring may now have frames that nothing watches.
+ *
+ * Context: @txq is locked, with softirqs off. Releases that lock.
+ */
+static __always_inline void close_queue(struct netdev_queue *txq)
+{
+	__netif_tx_unlock(txq);
+	if (unlikely(!timer_pending(&watch_timer)))
+		timer_reduce(&watch_timer, jiffies + WATCH_DELAY);
+}
+
+/*
+ * Picks the queue of the virtio-net device @dev for @skb. If that can take a frame at
+ * once, it is returned locked, with its ring reaped and stored in @sq. Otherwise the
+ * result is NULL.
+ *
+ * Context: The caller holds the RCU read lock, with softirqs off. close_queue()
+ * releases the lock.
+ */
+static __always_inline struct netdev_queue *open_queue(struct net_device *dev, struct sk_buff *skb,
+						       struct send_queue **sq)
+{
+	struct netdev_queue *txq = netdev_get_tx_queue(dev, 0);
+	struct virtnet_info *vi = netdev_priv(dev);
+
+	*sq = vi->sq;
+	if (dev->real_num_tx_queues > 1) {
+		txq = netdev_core_pick_tx(dev, skb, NULL);
+		*sq += skb_get_queue_mapping(skb);
+	}
+	if (unlikely(!is_idle_queue(txq)))
+		return NULL;
+
+	__netif_tx_lock(txq, smp_processor_id());
+	if (!is_open_ring(*sq, txq)) {
+		close_queue(txq);
+		return NULL;
+	}
+	reap_ring(*sq, txq);
+	return txq;
 }
 
 /*
@@ -298,26 +372,18 @@ static __always_inline bool send_frame(struct virtnet_info *vi, struct send_queu
 bool __ukl_virtio_transmit(struct sk_buff *skb)
 {
 	struct net_device *dev = skb->dev;
-	struct virtnet_info *vi = netdev_priv(dev);
-	unsigned int index = 0;
 	struct netdev_queue *txq;
 	struct send_queue *sq;
 	bool is_added;
 
 	if (dev->netdev_ops != &virtnet_netdev || !finish_frame(skb))
 		return false;
-	if (dev->real_num_tx_queues > 1)
-		index = netdev_core_pick_tx(dev, skb, NULL) - netdev_get_tx_queue(dev, 0);
-	txq = netdev_get_tx_queue(dev, index);
-	sq = &vi->sq[index];
-	if (!is_idle_queue(txq))
+	txq = open_queue(dev, skb, &sq);
+	if (!txq)
 		return false;
-
-	__netif_tx_lock(txq, smp_processor_id());
-	is_added = is_open_ring(sq, txq) && send_frame(vi, sq, txq, skb);
-	__netif_tx_unlock(txq);
-
-	if (unlikely(!timer_pending(&watch_timer)))
-		timer_reduce(&watch_timer, jiffies + WATCH_DELAY);
+	is_added = add_frame(netdev_priv(dev), sq, skb);
+	if (likely(is_added))
+		finish_sending(sq, txq, skb->len);
+	close_queue(txq);
 	return is_added;
 }
