@@ -15,6 +15,7 @@
 #   virtio/poll.c	drivers/net/virtio_net.c
 #   virtio/receive.c	drivers/net/virtio_net.c
 #   virtio/reply.c	drivers/net/virtio_net.c
+#   virtio/sent.c	drivers/net/virtio_net.c
 #   virtio/transmit.c	drivers/net/virtio_net.c
 
 obj-y += calls/io.o calls/sendfile.o calls/tcp.o calls/udp.o calls/vectors.o

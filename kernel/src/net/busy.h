@@ -77,11 +77,12 @@ static __always_inline bool is_renewal_due(struct ukl_busy *busy, u64 now)
 }
 
 /*
- * Notes that the thread has read a TCP socket, at about the time @now.
+ * Notes a call on a TCP socket that is no part of a burst, such as a read, at about the
+ * time @now.
  *
  * Context: Process context, with no lock of a socket held.
  */
-static __always_inline void note_read(u64 now)
+static __always_inline void note_call(u64 now)
 {
 	struct ukl_busy *busy = raw_cpu_ptr(&__ukl_busy);
 
@@ -119,6 +120,13 @@ static __always_inline void note_sent(const struct sock *sk, u64 now)
 	if (!UKL_BUSY_SPELLS)
 		return;
 	current_thread_info()->status &= ~UKL_TS_BURST;
+	/* A thread that has asked to batch decides for itself, for the rest of this turn. */
+	if (current_thread_info()->status & UKL_TS_BATCHING) {
+		busy->owed = 0;
+		note_call(now);
+		return;
+	}
+
 	if (now - busy->last_send >= UKL_BURST_GAP)
 		busy->burst = 0;
 	busy->last_send = now;
@@ -128,9 +136,7 @@ static __always_inline void note_sent(const struct sock *sk, u64 now)
 		busy->owed -= busy->owed > 0;
 	}
 
-	/* A thread that has asked to batch decides for itself when a batch ends. */
-	is_worth_holding = busy->owed >= (is_holding ? 1 : UKL_BURST_REPLIES) &&
-			   !(current_thread_info()->status & UKL_TS_BATCHING);
+	is_worth_holding = busy->owed >= (is_holding ? 1 : UKL_BURST_REPLIES);
 	will_hold = is_worth_holding && busy->burst > 1;
 	must_renew = is_renewal_due(busy, now) || will_hold != is_holding;
 	if (unlikely(must_renew))

@@ -108,12 +108,12 @@ static __always_inline bool can_keep_spare(enum ukl_spare_kind kind, const struc
 	struct ukl_spares *spares = this_cpu_ptr(&__ukl_spares[kind]);
 	const bool is_segment = kind == UKL_SPARE_SEGMENT;
 
+	if (unlikely(skb->head_frag == is_segment || skb->pfmemalloc || skb->pp_recycle ||
+		     skb->fclone != (is_segment ? SKB_FCLONE_ORIG : SKB_FCLONE_UNAVAILABLE)))
+		return false;
 	return skb_end_offset(skb) == READ_ONCE(__ukl_spare_sizes[kind]) &&
-	       skb->head_frag != is_segment &&
-	       skb->fclone == (is_segment ? SKB_FCLONE_ORIG : SKB_FCLONE_UNAVAILABLE) &&
-	       !skb->pfmemalloc && !skb->pp_recycle && !skb_has_extensions((struct sk_buff *)skb) &&
-	       !skb_shared(skb) && !skb_has_frag_list(skb) &&
-	       (spares->count < spares->limit || __ukl_allow_spares(kind));
+	       !skb_has_extensions((struct sk_buff *)skb) && !skb_shared(skb) && !skb_has_frag_list(skb) &&
+	       (likely(spares->count < spares->limit) || __ukl_allow_spares(kind));
 }
 
 /*

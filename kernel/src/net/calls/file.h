@@ -10,20 +10,32 @@
 #include <linux/security.h>
 
 /*
- * fdget(), with its usual case inline: a table of descriptors that no other
- * task shares. Unlike fdget() it may return an O_PATH file, which can be
- * neither read nor written.
+ * fdget(), with its usual cases inline: a table of descriptors that no other task
+ * shares, or one in which no other is changing @fd. Unlike fdget() it may return an
+ * O_PATH file, which can be neither read nor written.
  *
  * Context: Process context. The caller must fdput() the result.
  */
 static __always_inline struct fd look_up_fd(unsigned int fd)
 {
 	struct files_struct *files = current->files;
+	struct file *file;
 
-	if (likely(atomic_read_acquire(&files->count) == 1))
+	if (atomic_read_acquire(&files->count) == 1)
 		return BORROWED_FD(files_lookup_fd_raw(files, fd));
+
+	guard(rcu)();
+	file = files_lookup_fd_raw(files, fd);
+	if (likely(file && atomic_long_inc_not_zero(&file->f_count))) {
+		/* Until we had a reference, its memory could have become another file's. */
+		if (likely(file == files_lookup_fd_raw(files, fd)))
+			return CLONED_FD(file);
+		fput(file);
+	}
 	return fdget(fd);
 }
+
+DEFINE_CLASS(looked_up_fd, struct fd, fdput(_T), look_up_fd(fd), int fd)
 
 /*
  * Asks the security modules for permission, and for a read fanotify too, as

@@ -132,7 +132,7 @@ long __ukl_sys_sendto(const struct pt_regs *regs)
 	void __user *buf = (void __user *)regs->si, *to = (void __user *)regs->r8;
 
 	if (!to) {
-		CLASS(fd, f)(regs->di);
+		CLASS(looked_up_fd, f)(regs->di);
 		struct socket *sock = plain_tcp(fd_file(f));
 
 		if (sock)
@@ -152,7 +152,7 @@ long __ukl_sys_recvfrom(const struct pt_regs *regs)
 	void __user *buf = (void __user *)regs->si, *from = (void __user *)regs->r8;
 
 	if (!from) {
-		CLASS(fd, f)(regs->di);
+		CLASS(looked_up_fd, f)(regs->di);
 		struct socket *sock = plain_tcp(fd_file(f));
 
 		if (sock)

@@ -8,7 +8,6 @@
 #include <net/busy_poll.h>
 
 #include "../tcp/tcp.h"
-#include "tcp.h"
 
 /*
  * Whether @sk is a healthy TCP connection that has room to send, so that only
@@ -18,10 +17,16 @@
  */
 static __always_inline bool is_ready_to_send(struct sock *sk)
 {
-	return inet_sk_state_load(sk) == TCP_ESTABLISHED && !READ_ONCE(sk->sk_shutdown) &&
-	       !READ_ONCE(sk->sk_err) && skb_queue_empty_lockless(&sk->sk_error_queue) &&
-	       !READ_ONCE(tcp_sk(sk)->urg_data) && READ_ONCE(sk->sk_rcvlowat) <= 1 &&
-	       sk_stream_wspace(sk) >= sk_stream_min_wspace(sk) && has_room_to_send(sk, true);
+	if (READ_ONCE(sk->sk_state) != TCP_ESTABLISHED)
+		return false;
+	/* The rest is read after the state, as inet_sk_state_load() would have it. */
+	smp_rmb();
+	if (READ_ONCE(sk->sk_shutdown) | READ_ONCE(sk->sk_err) | READ_ONCE(tcp_sk(sk)->urg_data))
+		return false;
+	/* Linux asks for a third of the send buffer, so half is enough. */
+	return skb_queue_empty_lockless(&sk->sk_error_queue) && READ_ONCE(sk->sk_rcvlowat) <= 1 &&
+	       READ_ONCE(sk->sk_wmem_queued) < READ_ONCE(sk->sk_sndbuf) >> 1 &&
+	       has_little_unsent(sk, true);
 }
 
 /*
@@ -38,24 +43,27 @@ static __always_inline __poll_t __ukl_poll(struct file *file)
 {
 	struct inode *inode = file_inode(file);
 	struct socket *sock = file->private_data;
+	struct sock *sk;
 
 	/* A socket lives in its own inode. This stands in for sock_from_file(), without a call. */
 	if (!UKL_REVIEWED_FAST_POLL || !__ukl_direct || !S_ISSOCK(inode->i_mode) ||
 	    sock != SOCKET_I(inode))
 		return 0;
-	if (READ_ONCE(sock->ops)->poll != tcp_poll || !file_count(file) ||
-	    !is_plain_tcp(sock) || sk_can_busy_loop(sock->sk) || !is_ready_to_send(sock->sk))
+	if (READ_ONCE(sock->ops)->poll != tcp_poll || !file_count(file))
 		return 0;
-	return EPOLLOUT | EPOLLWRNORM | (tcp_epollin_ready(sock->sk, 1) ? EPOLLIN | EPOLLRDNORM : 0);
+	sk = sock->sk;
+	if (READ_ONCE(sk->sk_prot)->sock_is_readable || sk_can_busy_loop(sk) || !is_ready_to_send(sk))
+		return 0;
+	return EPOLLOUT | EPOLLWRNORM | (tcp_epollin_ready(sk, 1) ? EPOLLIN | EPOLLRDNORM : 0);
 }
 
 /*
  * Stands in for tcp_data_ready() on @sk, which has just got data, if one epoll
  * instance watches it and nothing else does. Returns whether it has.
  *
- * Context: The caller holds the socket's spinlock and the RCU read lock. Takes the
- * lock of the socket's wait queue. On x86 that is a full barrier. It replaces the one
- * in wq_has_sleeper(), which pairs with those of a new waiter and of ep_modify().
+ * Context: The caller holds the socket's spinlock and the RCU read lock, with IRQs on.
+ * Takes the lock of the socket's wait queue. On x86 that is a full barrier. It replaces
+ * the one in wq_has_sleeper(), which pairs with those of a new waiter and of ep_modify().
  */
 __flatten bool __ukl_tell_epoll(struct sock *sk)
 {
@@ -66,7 +74,7 @@ __flatten bool __ukl_tell_epoll(struct sock *sk)
 	    sk->sk_rcvlowat > 1 || sock_flag(sk, SOCK_FASYNC))
 		return false;
 
-	guard(spinlock_irqsave)(&queue->wait.lock);
+	guard(spinlock_irq)(&queue->wait.lock);
 	if (!list_is_singular(&queue->wait.head))
 		return false;
 	waiter = list_first_entry(&queue->wait.head, wait_queue_entry_t, entry);

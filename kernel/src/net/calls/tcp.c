@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Shortcuts to TCP, past the system call, file and socket layers. */
+#include "file.h"
 #include "tcp.h"
 
 /*
@@ -10,7 +11,7 @@
  */
 long __ukl_tcp_send(int fd, const void *buf, unsigned long len, unsigned int flags)
 {
-	CLASS(fd, f)(fd);
+	CLASS(looked_up_fd, f)(fd);
 	struct socket *sock = plain_tcp(fd_file(f));
 
 	if (unlikely(!sock)) {
@@ -28,7 +29,7 @@ long __ukl_tcp_send(int fd, const void *buf, unsigned long len, unsigned int fla
  */
 long __ukl_tcp_recv(int fd, void *buf, unsigned long len, unsigned int flags)
 {
-	CLASS(fd, f)(fd);
+	CLASS(looked_up_fd, f)(fd);
 	struct socket *sock = plain_tcp(fd_file(f));
 
 	if (unlikely(!sock)) {

@@ -2,7 +2,8 @@
 /*
  * The IP and Ethernet headers of a connection's segment, when they are plain ones.
  *
- * They are written before the segment, and no field of its skb changes.
+ * They are written before the segment, and no field of its skb changes. Until
+ * count_sent(), nothing else does either.
  */
 #ifndef _X86_UKL_HEADERS_H
 #define _X86_UKL_HEADERS_H
@@ -50,26 +51,23 @@ static __always_inline struct neighbour *next_hop_v4(struct sock *sk, struct dst
 }
 
 /*
- * Writes the IPv4 header of @segment, and counts the packet.
+ * Writes the IPv4 header of @segment.
  *
- * Context: The caller holds the socket's lock, with softirqs off.
+ * Context: The caller holds the socket's lock.
  */
 static __always_inline void write_ipv4(struct sock *sk, struct dst_entry *route,
 				       struct tcp_segment segment)
 {
 	struct iphdr *ip = segment.start - sizeof(*ip);
-	const unsigned int len = sizeof(*ip) + segment.len;
-	struct inet_sock *inet = inet_sk(sk);
-	const int id = atomic_read(&inet->inet_id);
+	const struct inet_sock *inet = inet_sk(sk);
 	const int ttl = READ_ONCE(inet->uc_ttl);
 
-	atomic_set(&inet->inet_id, id + segment.packets);
 	*ip = (struct iphdr) {
 		.version = IPVERSION,
 		.ihl = sizeof(*ip) / 4,
 		.tos = READ_ONCE(inet->tos),
-		.tot_len = htons(len),
-		.id = htons(id),
+		.tot_len = htons(sizeof(*ip) + segment.len),
+		.id = htons(atomic_read(&inet->inet_id)),
 		.frag_off = ip_dont_fragment(sk, route) ? htons(IP_DF) : 0,
 		.ttl = ttl < 0 ? ip4_dst_hoplimit(route) : ttl,
 		.protocol = IPPROTO_TCP,
@@ -77,8 +75,6 @@ static __always_inline void write_ipv4(struct sock *sk, struct dst_entry *route,
 		.daddr = inet->cork.fl.u.ip4.daddr,
 	};
 	ip->check = ip_fast_csum(ip, sizeof(*ip) / 4);
-	__IP_INC_STATS(sock_net(sk), IPSTATS_MIB_OUTREQUESTS);
-	__IP_UPD_PO_STATS(sock_net(sk), IPSTATS_MIB_OUT, len);
 }
 
 #if UKL_IPV6
@@ -100,16 +96,14 @@ static __always_inline struct neighbour *next_hop_v6(struct sock *sk, struct sk_
 }
 
 /*
- * Writes the IPv6 header of @segment, and counts the packet.
+ * Writes the IPv6 header of @segment.
  *
- * Context: The caller holds the socket's lock and the RCU read lock, with
- * softirqs off.
+ * Context: The caller holds the socket's lock and the RCU read lock.
  */
 static __always_inline void write_ipv6(struct sock *sk, struct dst_entry *route,
 				       struct tcp_segment segment)
 {
 	struct ipv6hdr *ip = segment.start - sizeof(*ip);
-	struct inet6_dev *idev = ip6_dst_idev(route);
 	const struct ipv6_pinfo *np = inet6_sk(sk);
 	const int hops = READ_ONCE(np->hop_limit);
 	struct net *net = sock_net(sk);
@@ -121,8 +115,6 @@ static __always_inline void write_ipv6(struct sock *sk, struct dst_entry *route,
 	ip->hop_limit = hops < 0 ? ip6_dst_hoplimit(route) : hops;
 	ip->saddr = np->saddr;
 	ip->daddr = sk->sk_v6_daddr;
-	__IP6_INC_STATS(net, idev, IPSTATS_MIB_OUTREQUESTS);
-	__IP6_UPD_PO_STATS(net, idev, IPSTATS_MIB_OUT, sizeof(*ip) + segment.len);
 }
 #else
 static inline struct neighbour *next_hop_v6(struct sock *sk, struct sk_buff *frame,
@@ -146,7 +138,7 @@ static __always_inline enum ukl_miss find_next_hop(struct sock *sk, struct sk_bu
 {
 	u8 state;
 
-	if (unlikely(dev_nit_active(dst_dev(route))))
+	if (unlikely(is_captured(dst_dev(route))))
 		return UKL_MISS_OBSERVED;
 	if (unlikely(inet_csk(sk)->icsk_ext_hdr_len))
 		return UKL_MISS_OPTION;
@@ -180,8 +172,7 @@ static __always_inline void use_neighbour(struct sock *sk, struct neighbour *nei
 /*
  * Writes the headers that take @segment by @route to @neighbour.
  *
- * Context: The caller holds the socket's lock and the RCU read lock, with
- * softirqs off.
+ * Context: The caller holds the socket's lock and the RCU read lock.
  */
 static __always_inline void write_headers(struct sock *sk, struct dst_entry *route,
 					  struct neighbour *neighbour, bool is_v6,
@@ -200,6 +191,32 @@ static __always_inline void write_headers(struct sock *sk, struct dst_entry *rou
 	} while (read_seqretry(&neighbour->ha_lock, version));
 	ether_addr_copy(link->h_source, neighbour->dev->dev_addr);
 	link->h_proto = ip_ether_type(is_v6);
+}
+
+/*
+ * Counts @segment, which has its headers and is sure to leave by @route. Over IPv4, that
+ * uses up its packets' numbers.
+ *
+ * Context: The caller holds the socket's lock and the RCU read lock, with
+ * softirqs off.
+ */
+static __always_inline void count_sent(struct sock *sk, struct dst_entry *route, bool is_v6,
+				       struct tcp_segment segment)
+{
+	const unsigned int len = ip_header_size(is_v6) + segment.len;
+	atomic_t *id = &inet_sk(sk)->inet_id;
+	struct net *net = sock_net(sk);
+
+	if (!is_v6) {
+		atomic_set(id, atomic_read(id) + segment.packets);
+		__IP_INC_STATS(net, IPSTATS_MIB_OUTREQUESTS);
+		__IP_UPD_PO_STATS(net, IPSTATS_MIB_OUT, len);
+		return;
+	}
+#if UKL_IPV6
+	__IP6_INC_STATS(net, ip6_dst_idev(route), IPSTATS_MIB_OUTREQUESTS);
+	__IP6_UPD_PO_STATS(net, ip6_dst_idev(route), IPSTATS_MIB_OUT, len);
+#endif
 }
 
 #endif /* _X86_UKL_HEADERS_H */

@@ -81,8 +81,8 @@ static __always_inline bool is_plain_packet(const struct sk_buff *skb, const voi
 }
 
 /*
- * Whether a capture, a raw socket, a bridge or a filter would see a packet from
- * @dev on its way to TCP.
+ * Whether a capture, a raw socket or a bridge would see a packet from @dev on its
+ * way to TCP. A kernel with the fast paths has no filters there, and no XDP.
  *
  * Context: The caller holds the RCU read lock.
  */
@@ -91,8 +91,8 @@ static __always_inline bool is_observed(struct net_device *dev, bool is_v6)
 	const struct raw_hashinfo *raw = is_v6 ? &raw_v6_hashinfo : &raw_v4_hashinfo;
 	const unsigned int type = is_v6 ? ETH_P_IPV6 : ETH_P_IP;
 
-	return dev_nit_active(dev) || !list_empty(&dev->ptype_specific) ||
-	       rcu_access_pointer(dev->rx_handler) || rcu_access_pointer(dev->xdp_prog) ||
+	return is_captured(dev) || !list_empty(&dev->ptype_specific) ||
+	       rcu_access_pointer(dev->rx_handler) ||
 	       !list_is_singular(&ptype_base[type & PTYPE_HASH_MASK]) ||
 	       !hlist_empty(&raw->ht[raw_hashfunc(dev_net(dev), IPPROTO_TCP)]);
 }

@@ -7,6 +7,7 @@
 #ifndef _X86_UKL_IP_H
 #define _X86_UKL_IP_H
 
+#include <net/hotdata.h>
 #include <net/ip.h>
 #include <net/ipv6.h>
 
@@ -24,6 +25,16 @@ static __always_inline bool is_current_ipv4_route(const struct sock *sk, const s
 {
 	return READ_ONCE(route->obsolete) == DST_OBSOLETE_FORCE_CHK &&
 	       dst_rtable(route)->rt_genid == rt_genid_ipv4(sock_net(sk));
+}
+
+/*
+ * dev_nit_active(), inline: whether a capture would see the frames of @dev.
+ *
+ * Context: Any context.
+ */
+static __always_inline bool is_captured(const struct net_device *dev)
+{
+	return !list_empty(&dev->ptype_all) || !list_empty(&net_hotdata.ptype_all);
 }
 
 /* input.c */

@@ -34,6 +34,7 @@ static __always_inline bool fits_route(const struct sk_buff *skb, unsigned int i
 static __always_inline enum ukl_miss make_frame(struct sock *sk, struct sk_buff *skb,
 						struct dst_entry *route, bool is_v6)
 {
+	const struct tcp_segment segment = { skb, skb->data, skb->len, skb_shinfo(skb)->gso_segs ?: 1 };
 	const unsigned int ip_size = ip_header_size(is_v6);
 	struct net_device *dev = dst_dev(route);
 	struct neighbour *neighbour;
@@ -48,13 +49,9 @@ static __always_inline enum ukl_miss make_frame(struct sock *sk, struct sk_buff 
 	if (reason)
 		return reason;
 
+	write_headers(sk, route, neighbour, is_v6, segment);
+	count_sent(sk, route, is_v6, segment);
 	use_neighbour(sk, neighbour, skb_get_dst_pending_confirm(skb));
-	write_headers(sk, route, neighbour, is_v6, (struct tcp_segment) {
-		.frame = skb,
-		.start = skb->data,
-		.len = skb->len,
-		.packets = skb_shinfo(skb)->gso_segs ?: 1,
-	});
 	skb->dev = dev;
 	skb->priority = READ_ONCE(sk->sk_priority);
 	skb->mark = READ_ONCE(sk->sk_mark);
@@ -142,7 +139,7 @@ bool __ukl_transmit_answer(struct sk_buff *skb)
 		return false;
 
 	rcu_read_lock_bh();
-	is_sent = !dev_nit_active(skb->dev) && __ukl_virtio_transmit(skb);
+	is_sent = !is_captured(skb->dev) && __ukl_virtio_transmit(skb);
 	rcu_read_unlock_bh();
 	if (is_sent)
 		__ukl_count(replies);

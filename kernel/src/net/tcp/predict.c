@@ -111,13 +111,22 @@ static __always_inline bool is_unshared(struct sk_buff *reply)
 {
 	struct sk_buff_fclones *pair = container_of(reply, struct sk_buff_fclones, skb1);
 
-	/* Its frame may have left since this poll began. */
-	if (UKL_RINGS && unlikely(refcount_read(&pair->fclone_ref) != 1))
-		__ukl_virtio_free_sent();
-
 	/* The acquiring reads come after whatever the last clone's owner did with it. */
 	return atomic_read_acquire(&pair->fclone_ref.refs) == 1 &&
 	       (atomic_read_acquire(&skb_shinfo(reply)->dataref) & SKB_DATAREF_MASK) == 1;
+}
+
+/*
+ * Frees the frames that have left since this poll began, and returns whether @reply is
+ * then unshared.
+ *
+ * Context: The caller holds the socket's spinlock, with softirqs off.
+ */
+static noinline bool reap_clone(struct sk_buff *reply)
+{
+	if (UKL_RINGS)
+		__ukl_virtio_free_sent();
+	return is_unshared(reply);
 }
 
 /*
@@ -128,8 +137,8 @@ static __always_inline bool is_unshared(struct sk_buff *reply)
  */
 static __always_inline void retire_reply(struct sock *sk, struct sk_buff *reply)
 {
-	struct skb_shared_info *shinfo = skb_shinfo(reply);
 	struct tcp_sock *tp = tcp_sk(sk);
+	struct skb_shared_info *shinfo;
 
 	if (tp->retransmit_skb_hint == reply)
 		tp->retransmit_skb_hint = NULL;
@@ -140,15 +149,33 @@ static __always_inline void retire_reply(struct sock *sk, struct sk_buff *reply)
 	tcp_skb_tsorted_anchor_cleanup(reply);
 	sk->tcp_rtx_queue = RB_ROOT;
 
-	if (skb_zcopy(reply) || !can_keep_spare(UKL_SPARE_SEGMENT, reply) || !is_unshared(reply)) {
+	if (unlikely(skb_zcopy(reply) || !can_keep_spare(UKL_SPARE_SEGMENT, reply) ||
+		     !(is_unshared(reply) || reap_clone(reply)))) {
 		tcp_wmem_free_skb(sk, reply);
 		return;
 	}
 	sk_wmem_queued_add(sk, -reply->truesize);
 	sk_mem_uncharge(sk, reply->truesize);
-	for (; shinfo->nr_frags; shinfo->nr_frags--)
-		__skb_frag_unref(&shinfo->frags[shinfo->nr_frags - 1], false);
+	shinfo = skb_shinfo(reply);
+	for (skb_frag_t *frag = shinfo->frags + shinfo->nr_frags; frag != shinfo->frags;)
+		__skb_frag_unref(--frag, false);
+	shinfo->nr_frags = 0;
 	keep_spare(UKL_SPARE_SEGMENT, reply);
+}
+
+/*
+ * Books the time for which the connection has had data to send, now that it has none.
+ *
+ * Context: The caller holds the socket's spinlock.
+ */
+static __always_inline void stop_busy_clock(struct tcp_sock *tp)
+{
+	const u32 now = tcp_jiffies32;
+
+	if (likely(tp->chrono_type != TCP_CHRONO_UNSPEC))
+		tp->chrono_stat[tp->chrono_type - 1] += now - tp->chrono_start;
+	tp->chrono_start = now;
+	tp->chrono_type = TCP_CHRONO_UNSPEC;
 }
 
 /*
@@ -199,7 +226,7 @@ static __always_inline void acknowledge_reply(struct sock *sk, const struct sk_b
 		tcp_remove_reno_sacks(sk, packets, false);
 	end_measurement(tp, reply, sent_us);
 	retire_reply(sk, reply);
-	tcp_chrono_stop(sk, TCP_CHRONO_BUSY);
+	stop_busy_clock(tp);
 	/* RACK's window for reordering is usually at its least, with no reason to grow. */
 	if (unlikely(tp->rack.dsack_seen || tp->rack.reo_wnd_steps != 1))
 		tcp_rack_update_reo_wnd(sk, &(struct rate_sample) { .prior_delivered = delivered_before });

@@ -195,7 +195,7 @@ static __always_inline bool transmit_reply(struct sock *sk, struct sk_buff *skb,
 	WRITE_ONCE(tp->bytes_sent, tp->bytes_sent + skb->len);
 
 	if (UKL_RINGS && UKL_REVIEWED_DIRECT_OUTPUT && packets == 1 &&
-	    likely(__ukl_virtio_send_reply(sk, skb, frame, route)))
+	    likely(__ukl_virtio_send_reply(sk, skb, route)))
 		return true;
 	err = transmit_as_segment(sk, skb, frame, route);
 	if (likely(!err))
@@ -268,6 +268,7 @@ static __always_inline struct sk_buff *only_unsent(struct sock *sk)
 
 	if (skb_queue_len(&sk->sk_write_queue) != 1 || !skb->len || skb->cloned ||
 	    skb->fclone != SKB_FCLONE_ORIG || skb->head_frag || skb_zcopy(skb) ||
+	    skb_shinfo(skb)->tx_flags || !skb_frags_readable(skb) ||
 	    skb_is_decrypted(skb) || skb_has_extensions(skb) ||
 	    TCP_SKB_CB(skb)->tcp_flags & ~(TCPHDR_ACK | TCPHDR_PSH) ||
 	    refcount_read(&container_of(skb, struct sk_buff_fclones, skb1)->fclone_ref) != 1)

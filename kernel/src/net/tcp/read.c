@@ -70,8 +70,8 @@ static __always_inline bool copy_to_iterator(const struct sk_buff *skb, u32 offs
 }
 
 /*
- * copy_to_iterator(), for the application's @buffer. Only an skb with data in
- * pages needs an iterator.
+ * copy_to_iterator(), for the application's @buffer, which has passed access_ok().
+ * Only an skb with data in pages needs an iterator.
  *
  * Context: Any process context. Never waits for a page fault.
  */
@@ -87,7 +87,7 @@ static __always_inline bool copy_to_buffer(const struct sk_buff *skb, u32 offset
 		return copy_to_iterator(skb, offset, len, &to);
 	}
 	pagefault_disable();
-	is_copied = access_ok(buffer, len) && !__copy_to_user_inatomic(buffer, skb->data + offset, len);
+	is_copied = !__copy_to_user_inatomic(buffer, skb->data + offset, len);
 	pagefault_enable();
 	return is_copied;
 }
@@ -104,7 +104,7 @@ static __always_inline bool copy_request(const struct sk_buff *skb, u32 offset, 
 
 	if (!to)
 		return copy_to_buffer(skb, offset, len, data.buffer);
-	if (!iter_is_ubuf(to))
+	if (!iter_is_ubuf(to) || !access_ok(to->ubuf + to->iov_offset, len))
 		return copy_to_iterator(skb, offset, len, to);
 	if (!copy_to_buffer(skb, offset, len, to->ubuf + to->iov_offset))
 		return false;
@@ -192,7 +192,7 @@ int __ukl_read(struct sock *sk, struct msghdr *msg, size_t size, int flags)
 		reason = UKL_MISS_CONTROL;
 	else
 		reason = read_request(sk, message_data(msg, size, flags), &result);
-	note_read(READ_ONCE(tcp_sk(sk)->tcp_clock_cache));
+	note_call(READ_ONCE(tcp_sk(sk)->tcp_clock_cache));
 	if (unlikely(reason)) {
 		__ukl_miss_call(reason);
 		return 0;
@@ -226,7 +226,7 @@ int __ukl_read_buffer(struct sock *sk, void __user *buffer, size_t size, int fla
 
 	if (!UKL_REVIEWED_FAST_READ || read_request(sk, buffer_data(buffer, size, flags), &result))
 		return read_as_message(sk, buffer, size, flags);
-	note_read(READ_ONCE(tcp_sk(sk)->tcp_clock_cache));
+	note_call(READ_ONCE(tcp_sk(sk)->tcp_clock_cache));
 	__ukl_count(fast_reads);
 	return result;
 }

@@ -36,7 +36,7 @@ static __always_inline enum ukl_miss check_send(struct sock *sk, struct call_dat
 		return UKL_MISS_OPTION;
 	if (unlikely(!is_length_within(data.len, UKL_MAX_COPY)))
 		return UKL_MISS_SIZE;
-	if (unlikely(!has_room_to_send(sk, false)))
+	if (unlikely(sk->sk_wmem_queued >= sk->sk_sndbuf || !has_little_unsent(sk, false)))
 		return UKL_MISS_WINDOW;
 	return check_connection(sk);
 }
@@ -92,11 +92,27 @@ static __always_inline bool peek_data(void *to, struct call_data data)
 		struct iov_iter source = *data.iter;
 
 		copied = copy_from_iter(to, data.len, &source);
-	} else if (likely(access_ok(data.buffer, data.len))) {
+	} else {
 		copied = data.len - __copy_from_user_inatomic(to, data.buffer, data.len);
 	}
 	pagefault_enable();
 	return copied == data.len;
+}
+
+/*
+ * skb_page_frag_refill(), without the call while @frag has a page with room for @len
+ * bytes. Returns whether it then has one.
+ *
+ * Context: The caller owns @frag. Does not sleep.
+ */
+static __always_inline bool find_room(struct page_frag *frag, unsigned int len)
+{
+	if (unlikely(!frag->page || frag->offset + len > frag->size))
+		return skb_page_frag_refill(len, frag, UKL_GFP);
+	/* A page that no segment uses any more is begun again. */
+	if (page_ref_count(frag->page) == 1)
+		frag->offset = 0;
+	return true;
 }
 
 /*
@@ -113,7 +129,7 @@ static __always_inline enum ukl_miss copy_piece(struct sock *sk, struct call_dat
 	if (unlikely(data.iter && !user_backed_iter(data.iter)))
 		return UKL_MISS_FLAGS;
 	/* Only the little room that one segment could not use is given up for a new page. */
-	if (unlikely(!skb_page_frag_refill(min_t(size_t, data.len, ETH_DATA_LEN), frag, UKL_GFP)))
+	if (unlikely(!find_room(frag, min_t(size_t, data.len, ETH_DATA_LEN))))
 		return UKL_MISS_MEMORY;
 	if (unlikely(frag->offset + data.len > frag->size))
 		return UKL_MISS_SIZE;

@@ -17,7 +17,7 @@
 /**
  * struct call_data - what a send has to send, or the room that a read has
  * @iter: where that is, or NULL if it is one buffer
- * @buffer: that buffer
+ * @buffer: that buffer, which has passed access_ok()
  * @len: its length, or that of @iter
  * @flags: the call's MSG_ flags
  *
@@ -35,18 +35,17 @@ struct call_data {
 #define message_data(msg, len, flags)	((struct call_data) { &(msg)->msg_iter, NULL, len, flags })
 
 /*
- * __sk_stream_memory_free() for TCP, without its indirect call. A writer that
+ * Whether @sk has fewer bytes unsent than TCP_NOTSENT_LOWAT allows. A writer that
  * would be woken, as @is_waking says, needs twice the room.
  *
  * Context: Any context.
  */
-static __always_inline bool has_room_to_send(const struct sock *sk, bool is_waking)
+static __always_inline bool has_little_unsent(const struct sock *sk, bool is_waking)
 {
 	const struct tcp_sock *tp = tcp_sk(sk);
 	const u32 unsent = READ_ONCE(tp->write_seq) - READ_ONCE(tp->snd_nxt);
 
-	return READ_ONCE(sk->sk_wmem_queued) < READ_ONCE(sk->sk_sndbuf) &&
-	       unsent << is_waking < tcp_notsent_lowat(tp);
+	return unsent << is_waking < tcp_notsent_lowat(tp);
 }
 
 /* ../calls/poll.c, which is built only with CONFIG_EPOLL */

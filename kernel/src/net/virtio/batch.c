@@ -87,24 +87,34 @@ static DEFINE_PER_CPU(struct irq_work, at_tick) = IRQ_WORK_INIT_LAZY(notify_held
 static DEFINE_PER_CPU(struct irq_work, at_once) = IRQ_WORK_INIT(notify_held_queue);
 
 /*
+ * Makes @queue the ring that this CPU owes a notification, after any other has had its own.
+ *
+ * Context: Softirqs are off, and @txq is locked. Turns IRQs off while it works.
+ */
+static noinline void begin_batch(struct netdev_queue *txq, struct virtqueue *queue)
+{
+	guard(irqsave)();
+	notify_held_queue(NULL);
+	dev_hold(txq->dev);
+	__this_cpu_write(held_txq, txq);
+	__this_cpu_write(__ukl_held_queue, queue);
+	__this_cpu_write(held_packets, 0);
+	irq_work_queue(this_cpu_ptr(&at_tick));
+}
+
+/*
  * Adds the packet that has just been put in @queue to this CPU's batch. Returns
  * whether the driver may leave it unannounced, which it may not when the batch
  * or the ring is full.
  *
- * Context: From virtio-net, in a batching thread, with softirqs off and
- * @txq locked. Turns IRQs off while it works.
+ * Context: From virtio-net, in a batching thread, with softirqs off and @txq
+ * locked. An interrupt may end the batch at any point. The packet is in the ring
+ * already, so that notification covers it.
  */
 bool __ukl_hold_packet(struct netdev_queue *txq, struct virtqueue *queue)
 {
-	guard(irqsave)();
-	if (__this_cpu_read(__ukl_held_queue) != queue) {
-		notify_held_queue(NULL);
-		dev_hold(txq->dev);
-		__this_cpu_write(held_txq, txq);
-		__this_cpu_write(__ukl_held_queue, queue);
-		__this_cpu_write(held_packets, 0);
-		irq_work_queue(this_cpu_ptr(&at_tick));
-	}
+	if (unlikely(this_cpu_read(__ukl_held_queue) != queue))
+		begin_batch(txq, queue);
 	__ukl_count(batched);
 	return __this_cpu_inc_return(held_packets) % MAX_PACKETS && !netif_xmit_stopped(txq);
 }

@@ -108,22 +108,42 @@ static __always_inline bool receive_frame(struct receive_queue *rq,
 }
 
 /*
- * Stands in for add_recvbuf_mergeable(), which would make a buffer of @size bytes,
- * if the page in hand has room for that and another. Returns whether it has.
+ * Gives the ring of @rq the next @count buffers of the page in hand, of @size bytes each.
  *
- * Context: The caller owns the ring of @rq, which has room and takes physical addresses.
+ * Context: The caller owns that ring, which has room and takes physical addresses.
  */
-static __always_inline bool add_buffer(struct receive_queue *rq, unsigned int size)
+static __always_inline void cut_buffers(struct receive_queue *rq, unsigned int size, unsigned int count)
 {
 	struct page_frag *frag = &rq->alloc_frag;
 
-	/* With only our own reference left, the driver would begin the page again. */
-	if (!frag->page || page_ref_count(frag->page) == 1 || frag->offset + 2 * size > frag->size)
+	page_ref_add(frag->page, count);
+	__ukl_ring_add_row(rq->vq, page_address(frag->page) + frag->offset, size, count,
+			   mergeable_len_to_ctx(size, 0));
+	frag->offset += count * size;
+}
+
+/*
+ * Stands in for add_recvbuf_mergeable(), for a run of buffers of @size bytes from one page.
+ * It leaves one place in the ring. Returns false if the driver must make the next buffer.
+ *
+ * Context: As for cut_buffers(). The ring has room for two.
+ */
+static __always_inline bool add_buffers(struct receive_queue *rq, unsigned int size)
+{
+	struct page_frag *frag = &rq->alloc_frag;
+	unsigned int room, fitting;
+
+	if (!skb_page_frag_refill(size, frag, GFP_ATOMIC))
 		return false;
-	__ukl_ring_add(rq->vq, page_to_phys(frag->page) + frag->offset, size, VRING_DESC_F_WRITE,
-		       page_address(frag->page) + frag->offset, mergeable_len_to_ctx(size, 0));
-	get_page(frag->page);
-	frag->offset += size;
+	room = frag->size - frag->offset;
+	fitting = room / size;
+	if (fitting > 1)
+		cut_buffers(rq, size, min(fitting, rq->vq->num_free) - 1);
+	else if (frag->offset)
+		/* The last buffer of a page has all that is left. */
+		cut_buffers(rq, room, 1);
+	else
+		return false;
 	return true;
 }
 
@@ -139,7 +159,7 @@ static noinline void refill_ring(struct virtnet_info *vi, struct receive_queue *
 	const bool is_plain = !rq->do_dma && __ukl_ring_has_room(rq->vq, VRING_DESC_F_WRITE);
 
 	while (is_plain && rq->vq->num_free > 1)
-		if (!add_buffer(rq, size) && add_recvbuf_mergeable(vi, rq, GFP_ATOMIC))
+		if (!add_buffers(rq, size) && add_recvbuf_mergeable(vi, rq, GFP_ATOMIC))
 			break;
 	if (try_fill_recv(vi, rq, GFP_ATOMIC))
 		return;

@@ -2,9 +2,9 @@
 /*
  * A reply of one segment, from TCP's header to virtio-net's ring in one step.
  *
- * The layers pass a frame down by describing it in its skb. This asks all their
- * questions first, and then writes all their headers, so the skb is only there to be
- * freed. It gives what ip/output.c and transmit.c would, and they take what it refuses.
+ * The layers pass a frame down by describing it in its skb. This writes all their
+ * headers at once, so the skb is only there to be freed. The frame is the one that
+ * ip/output.c and transmit.c would make, and they take what this refuses.
  *
  * This file is included at the end of drivers/net/virtio_net.c, after transmit.c.
  */
@@ -27,7 +27,7 @@ static __always_inline bool is_plain_reply(struct net_device *dev, struct sk_buf
 {
 	const struct skb_shared_info *shinfo = skb_shinfo(reply);
 
-	if (!takes_joined_header(netdev_priv(dev)) || !is_plain_data(reply) ||
+	if (!takes_joined_header(netdev_priv(dev)) ||
 	    skb_headroom(reply) < table_size(shinfo->nr_frags) + headers)
 		return false;
 	/* A file's page could change after we had summed it. */
@@ -61,18 +61,18 @@ static noinline void sum_reply(struct tcphdr *th, const struct sk_buff *reply)
 }
 
 /*
- * Writes virtio's @header, and has either the device or this CPU sum @segment, whose
- * data is that of @reply.
+ * Writes virtio's @header, and has either the device or this CPU sum @reply, whose
+ * own header is @th.
  *
  * Context: The caller holds the socket's lock.
  */
 static __always_inline void write_offloads(struct virtio_net_hdr_mrg_rxbuf *header,
 					   const struct net_device *dev, struct sk_buff *reply,
-					   struct tcp_segment segment, bool is_v6)
+					   struct tcphdr *th, bool is_v6)
 {
 	if (!(dev->features & NETIF_F_HW_CSUM)) {
 		*header = (struct virtio_net_hdr_mrg_rxbuf) {};
-		sum_reply(segment.start, reply);
+		sum_reply(th, reply);
 		return;
 	}
 	*header = (struct virtio_net_hdr_mrg_rxbuf) {
@@ -87,45 +87,41 @@ static __always_inline void write_offloads(struct virtio_net_hdr_mrg_rxbuf *head
  *
  * Context: As for that function, with the RCU read lock held.
  */
-static __always_inline bool send_reply(struct sock *sk, struct sk_buff *reply, struct sk_buff *frame,
-				       struct dst_entry *route, bool is_v6)
+static __always_inline bool send_reply(struct sock *sk, struct sk_buff *reply, struct dst_entry *route,
+				       bool is_v6)
 {
+	struct sk_buff *frame = &container_of(reply, struct sk_buff_fclones, skb1)->skb2;
 	const unsigned int tcp_size = tcp_sk(sk)->tcp_header_len;
 	const unsigned int headers = outer_size(is_v6) + tcp_size;
+	struct tcphdr *th = (void *)reply->data - tcp_size;
+	const struct tcp_segment segment = { frame, th, tcp_size + reply->len, .packets = 1 };
 	struct net_device *dev = dst_dev(route);
 	struct neighbour *neighbour;
-	struct tcp_segment segment;
 	struct netdev_queue *txq;
 	struct send_queue *sq;
-	struct tcphdr *th;
-	void *start;
 
-	/* Without a hash, the choice of a queue would look for headers in the frame. */
-	if (unlikely(dev->netdev_ops != &virtnet_netdev || !frame->l4_hash ||
-		     !is_plain_reply(dev, reply, headers) ||
-		     ip_header_size(is_v6) + tcp_size + reply->len > inet_csk(sk)->icsk_pmtu_cookie ||
-		     find_next_hop(sk, frame, route, is_v6, &neighbour)))
+	if (unlikely(dev->netdev_ops != &virtnet_netdev || !is_plain_reply(dev, reply, headers)))
 		return false;
+	if (unlikely(ip_header_size(is_v6) + segment.len > inet_csk(sk)->icsk_pmtu_cookie))
+		return false;
+	/* Without a hash, the choice of a queue would look for headers in the frame. */
+	if (unlikely(!frame->l4_hash || find_next_hop(sk, frame, route, is_v6, &neighbour)))
+		return false;
+
+	th->check = sum_addresses(sk, segment.len, is_v6);
+	write_headers(sk, route, neighbour, is_v6, segment);
+	write_offloads((void *)th - outer_size(is_v6), dev, reply, th, is_v6);
+	describe_pieces(frame, reply->data - headers, headers);
 	frame->priority = READ_ONCE(sk->sk_priority);
-	txq = open_queue(dev, frame, &sq);
+
+	txq = open_queue(dev, frame, VRING_DESC_F_INDIRECT, &sq);
 	if (unlikely(!txq))
 		return false;
-	if (unlikely(!__ukl_ring_has_room(sq->vq, VRING_DESC_F_INDIRECT))) {
-		close_queue(txq);
-		return false;
-	}
-
-	start = reply->data - headers;
-	th = start + outer_size(is_v6);
-	segment = (struct tcp_segment) { frame, th, tcp_size + reply->len, .packets = 1 };
-	th->check = sum_addresses(sk, segment.len, is_v6);
-	write_offloads(start, dev, reply, segment, is_v6);
-	write_headers(sk, route, neighbour, is_v6, segment);
+	count_sent(sk, route, is_v6, segment);
 	use_neighbour(sk, neighbour, READ_ONCE(sk->sk_dst_pending_confirm));
-
 	/* The driver counts this when it frees the frame. */
 	frame->len = ETH_HLEN + ip_header_size(is_v6) + segment.len;
-	add_pieces(sq, frame, start, headers);
+	add_table(sq, frame);
 	finish_sending(sq, txq, frame->len);
 	close_queue(txq);
 	__ukl_count(replies);
@@ -134,19 +130,18 @@ static __always_inline bool send_reply(struct sock *sk, struct sk_buff *reply, s
 
 /*
  * Sends @reply, which is one segment, if @route leads to a virtio-net device that can
- * take it at once. Returns whether it has.
+ * take it at once. Returns whether it has. @route is from unchanged_route().
  *
- * Its data is all in pages, and its TCP header is in its headroom. @frame is its
- * bare clone, which is the device's if it is sent. @route is from unchanged_route().
+ * Its data is all in plain pages, and nobody waits to hear when it has left. Its TCP
+ * header is in its headroom. Its bare clone is beside it, and is the device's once sent.
  *
  * Context: The caller holds the socket's lock, with softirqs off. Takes and releases
  * the RCU read lock, and the lock of the device's queue.
  */
-bool __ukl_virtio_send_reply(struct sock *sk, struct sk_buff *reply, struct sk_buff *frame,
-			     struct dst_entry *route)
+bool __ukl_virtio_send_reply(struct sock *sk, struct sk_buff *reply, struct dst_entry *route)
 {
 	guard(rcu)();
 	if (sends_ipv6(sk))
-		return send_reply(sk, reply, frame, route, true);
-	return send_reply(sk, reply, frame, route, false);
+		return send_reply(sk, reply, route, true);
+	return send_reply(sk, reply, route, false);
 }

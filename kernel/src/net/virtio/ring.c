@@ -9,6 +9,15 @@
  */
 #include "virtio.h"
 
+/* A buffer of one descriptor. The driver gets its token and its context back. */
+struct plain_buffer {
+	phys_addr_t address;
+	u32 len;
+	u16 flags;
+	void *token;
+	void *context;
+};
+
 /*
  * Whether the ring @vq is plain, and works.
  *
@@ -30,17 +39,17 @@ static __always_inline bool is_muted_ring(const struct vring_virtqueue *vq)
 }
 
 /*
- * Whether the device has finished with a buffer of the split ring @vq that has not been taken.
+ * How many buffers of the plain ring @vq the device has finished with, that have not been taken.
  *
  * Context: The caller owns the ring.
  */
-static __always_inline bool has_used_buffer(const struct vring_virtqueue *vq)
+static __always_inline unsigned int count_used(const struct vring_virtqueue *vq)
 {
-	return vq->last_used_idx != (__force u16)READ_ONCE(vq->split.vring.used->idx);
+	return (u16)((__force u16)READ_ONCE(vq->split.vring.used->idx) - vq->last_used_idx);
 }
 
 /*
- * Whether __ukl_ring_add() can give @queue a descriptor with these @flags.
+ * Whether this file can give @queue a descriptor with these @flags.
  *
  * Context: The caller owns the ring.
  */
@@ -52,38 +61,138 @@ bool __ukl_ring_has_room(const struct virtqueue *queue, u16 flags)
 }
 
 /*
- * Offers the device one descriptor. With VRING_DESC_F_INDIRECT in @flags it
- * describes a table of others, which stays the caller's.
+ * Whether @queue needs no attention before any descriptor is added: it has room, its
+ * interrupt is off, and no buffer is waiting to be taken.
+ *
+ * Context: The caller owns the ring.
+ */
+bool __ukl_ring_is_ready(const struct virtqueue *queue)
+{
+	const struct vring_virtqueue *vq = to_vvq(queue);
+
+	return __ukl_ring_has_room(queue, VRING_DESC_F_INDIRECT) && is_muted_ring(vq) &&
+	       !count_used(vq);
+}
+
+/*
+ * Fills the first free descriptor of @vq, and lists it as the @index-th on offer. The
+ * device does not know of it yet.
  *
  * Context: The caller owns the ring, which has room.
  */
-void __ukl_ring_add(struct virtqueue *queue, phys_addr_t address, u32 len, u16 flags, void *token,
-		    void *context)
+static __always_inline void list_buffer(struct vring_virtqueue *vq, u16 index, struct plain_buffer buffer)
 {
-	struct vring_virtqueue *vq = to_vvq(queue);
 	struct vring_virtqueue_split *split = &vq->split;
 	const unsigned int head = vq->free_head;
 	struct vring_desc_state_split *state = &split->desc_state[head];
 	struct vring_desc_extra *extra = &split->desc_extra[head];
 	struct vring_desc *descriptor = &split->vring.desc[head];
-	struct vring_avail *offers = split->vring.avail;
-	u16 index = split->avail_idx_shadow;
 
-	descriptor->addr = (__force __virtio64)address;
-	descriptor->len = (__force __virtio32)len;
-	descriptor->flags = (__force __virtio16)flags;
-	extra->flags = flags;
-	state->data = token;
-	state->indir_desc = context;
+	split->vring.avail->ring[index & (split->vring.num - 1)] = (__force __virtio16)head;
+	descriptor->addr = (__force __virtio64)buffer.address;
+	descriptor->len = (__force __virtio32)buffer.len;
+	descriptor->flags = (__force __virtio16)buffer.flags;
+	extra->flags = buffer.flags;
+	state->data = buffer.token;
+	state->indir_desc = buffer.context;
 	vq->free_head = extra->next;
-	queue->num_free--;
+}
 
-	offers->ring[index & (split->vring.num - 1)] = (__force __virtio16)head;
-	/* The device must see the descriptor before the index that offers it. */
+/*
+ * Offers the device the @count buffers that have been listed since the last offer.
+ *
+ * Context: The caller owns the ring.
+ */
+static __always_inline void offer_buffers(struct vring_virtqueue *vq, unsigned int count)
+{
+	const u16 index = vq->split.avail_idx_shadow + count;
+
+	/* The device must see the descriptors before the index that offers them. */
 	virtio_wmb(vq->weak_barriers);
-	split->avail_idx_shadow = ++index;
-	WRITE_ONCE(offers->idx, (__force __virtio16)index);
-	vq->num_added++;
+	WRITE_ONCE(vq->split.vring.avail->idx, (__force __virtio16)index);
+	vq->split.avail_idx_shadow = index;
+	vq->vq.num_free -= count;
+	vq->num_added += count;
+}
+
+/*
+ * Offers the device one descriptor to read. With VRING_DESC_F_INDIRECT in @flags it
+ * describes a table of others, which stays the caller's.
+ *
+ * Context: The caller owns the ring, which has room.
+ */
+void __ukl_ring_add(struct virtqueue *queue, phys_addr_t address, u32 len, u16 flags, void *token)
+{
+	struct vring_virtqueue *vq = to_vvq(queue);
+
+	list_buffer(vq, vq->split.avail_idx_shadow, (struct plain_buffer) { address, len, flags, token });
+	offer_buffers(vq, 1);
+}
+
+/*
+ * Offers the device @count buffers to write, each of @size bytes, that lie end to end
+ * from @start. Each is its own token, and has @context.
+ *
+ * Context: The caller owns the ring, which has room for them all.
+ */
+void __ukl_ring_add_row(struct virtqueue *queue, void *start, u32 size, unsigned int count,
+			void *context)
+{
+	struct plain_buffer buffer = { __pa(start), size, VRING_DESC_F_WRITE, start, context };
+	struct vring_virtqueue *vq = to_vvq(queue);
+	const u16 first = vq->split.avail_idx_shadow;
+
+	for (unsigned int i = 0; i < count; i++) {
+		list_buffer(vq, first + i, buffer);
+		buffer.address += size;
+		buffer.token += size;
+	}
+	offer_buffers(vq, count);
+}
+
+/*
+ * The next used entry of the plain ring @vq.
+ *
+ * Context: The caller owns the ring, which has a used buffer.
+ */
+static __always_inline const struct vring_used_elem *next_used(const struct vring_virtqueue *vq)
+{
+	/* The entry is read only after the index that announced it. */
+	virtio_rmb(vq->weak_barriers);
+	return &vq->split.vring.used->ring[vq->last_used_idx & (vq->split.vring.num - 1)];
+}
+
+/*
+ * Whether the descriptor @head, which the device has named, is all of a buffer. Linux
+ * deals with a chain, with a table that it must free, and with a device that errs.
+ *
+ * Context: The caller owns the plain ring @vq.
+ */
+static __always_inline bool is_whole_buffer(const struct vring_virtqueue *vq, unsigned int head)
+{
+	const struct vring_virtqueue_split *split = &vq->split;
+
+	return likely(head < split->vring.num && split->desc_state[head].data &&
+		      !((__force u16)split->vring.desc[head].flags & VRING_DESC_F_NEXT) &&
+		      !(split->desc_state[head].indir_desc && vq->indirect));
+}
+
+/*
+ * Frees the descriptor @head, which is the next used buffer, and returns its token.
+ *
+ * Context: The caller owns the ring, whose interrupt is off.
+ */
+static __always_inline void *take_used(struct vring_virtqueue *vq, unsigned int head)
+{
+	struct vring_desc_state_split *state = &vq->split.desc_state[head];
+	void *token = state->data;
+
+	state->data = NULL;
+	vq->split.desc_extra[head].next = vq->free_head;
+	vq->free_head = head;
+	vq->vq.num_free++;
+	vq->last_used_idx++;
+	return token;
 }
 
 /*
@@ -95,39 +204,48 @@ void __ukl_ring_add(struct virtqueue *queue, phys_addr_t address, u32 len, u16 f
 void *__ukl_get_buf(struct virtqueue *queue, unsigned int *len, void **context)
 {
 	struct vring_virtqueue *vq = to_vvq(queue);
-	struct vring_virtqueue_split *split = &vq->split;
-	struct vring_desc_state_split *state;
-	struct vring_used_elem *used;
+	const struct vring_used_elem *used;
 	unsigned int head;
-	void *token;
 
 	if (!UKL_RINGS || !__ukl_direct || !is_plain_ring(vq) || !is_muted_ring(vq))
 		return virtqueue_get_buf_ctx(queue, len, context);
-	if (!has_used_buffer(vq))
+	if (!count_used(vq))
 		return NULL;
-
-	/* The entry is read only after the index that announced it. */
-	virtio_rmb(vq->weak_barriers);
-	used = &split->vring.used->ring[vq->last_used_idx & (split->vring.num - 1)];
+	used = next_used(vq);
 	head = (__force u32)READ_ONCE(used->id);
-	if (head >= split->vring.num)
-		return virtqueue_get_buf_ctx(queue, len, context);
-	state = &split->desc_state[head];
-	token = state->data;
-	/* Linux deals with a chain, with a table that it must free, and with a device that errs. */
-	if (!token || (__force u16)split->vring.desc[head].flags & VRING_DESC_F_NEXT ||
-	    (vq->indirect && state->indir_desc))
+	if (!is_whole_buffer(vq, head))
 		return virtqueue_get_buf_ctx(queue, len, context);
 
 	*len = (__force u32)READ_ONCE(used->len);
 	if (context && !vq->indirect)
-		*context = state->indir_desc;
-	state->data = NULL;
-	split->desc_extra[head].next = vq->free_head;
-	vq->free_head = head;
-	queue->num_free++;
-	vq->last_used_idx++;
-	return token;
+		*context = vq->split.desc_state[head].indir_desc;
+	return take_used(vq, head);
+}
+
+/*
+ * Takes up to @most used buffers from @queue, stores their tokens in @tokens, and
+ * returns their count. It stops at one that needs Linux's code, or whose token has
+ * any of the bits in @tags.
+ *
+ * Context: The caller owns the ring.
+ */
+unsigned int __ukl_ring_take(struct virtqueue *queue, void **tokens, unsigned int most,
+			     unsigned long tags)
+{
+	struct vring_virtqueue *vq = to_vvq(queue);
+	unsigned int count;
+
+	if (!is_plain_ring(vq) || !is_muted_ring(vq))
+		return 0;
+	most = min(most, count_used(vq));
+	for (count = 0; count < most; count++) {
+		const unsigned int head = (__force u32)READ_ONCE(next_used(vq)->id);
+
+		if (!is_whole_buffer(vq, head) || (unsigned long)vq->split.desc_state[head].data & tags)
+			break;
+		tokens[count] = take_used(vq, head);
+	}
+	return count;
 }
 
 /*
@@ -164,18 +282,6 @@ bool __ukl_ring_mute(struct virtqueue *queue)
 bool __ukl_ring_has_used(const struct virtqueue *queue)
 {
 	return more_used(to_vvq(queue));
-}
-
-/*
- * Whether the interrupt of @queue is known to be off, and no buffer is waiting to be taken.
- *
- * Context: The caller owns the ring.
- */
-bool __ukl_ring_is_quiet(const struct virtqueue *queue)
-{
-	const struct vring_virtqueue *vq = to_vvq(queue);
-
-	return !vq->packed_ring && is_muted_ring(vq) && !has_used_buffer(vq);
 }
 
 /*

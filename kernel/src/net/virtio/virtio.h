@@ -10,22 +10,26 @@
 
 /* ring.c */
 bool __ukl_ring_has_room(const struct virtqueue *queue, u16 flags);
-void __ukl_ring_add(struct virtqueue *queue, phys_addr_t address, u32 len, u16 flags, void *token,
-		    void *context);
+bool __ukl_ring_is_ready(const struct virtqueue *queue);
+void __ukl_ring_add(struct virtqueue *queue, phys_addr_t address, u32 len, u16 flags, void *token);
+void __ukl_ring_add_row(struct virtqueue *queue, void *start, u32 size, unsigned int count,
+			void *context);
+unsigned int __ukl_ring_take(struct virtqueue *queue, void **tokens, unsigned int most,
+			     unsigned long tags);
 bool __ukl_ring_mute(struct virtqueue *queue);
 bool __ukl_ring_is_muted(const struct virtqueue *queue);
 bool __ukl_ring_has_used(const struct virtqueue *queue);
-bool __ukl_ring_is_quiet(const struct virtqueue *queue);
 bool __ukl_ring_is_empty(const struct virtqueue *queue);
 bool __ukl_ring_is_unwatched(const struct virtqueue *queue);
 
-/* transmit.c */
-bool __ukl_virtio_transmit(struct sk_buff *skb);
+/* sent.c */
 void __ukl_virtio_watch_socket(const struct sock *sk);
 
+/* transmit.c */
+bool __ukl_virtio_transmit(struct sk_buff *skb);
+
 /* reply.c */
-bool __ukl_virtio_send_reply(struct sock *sk, struct sk_buff *reply, struct sk_buff *frame,
-			     struct dst_entry *route);
+bool __ukl_virtio_send_reply(struct sock *sk, struct sk_buff *reply, struct dst_entry *route);
 
 /* poll.c */
 void __ukl_virtio_free_sent(void);
