@@ -52,6 +52,7 @@ struct ukl_counters {
 	uint64_t fast_files;       /* calls of sendfile that needed no pipe */
 	uint64_t polled;           /* frames that a busy thread received itself, with no interrupt */
 	uint64_t fast_faults;      /* first writes to anonymous pages that took the short way */
+	uint64_t fast_frames;      /* replies that went from TCP to virtio-net's ring in one step */
 };
 
 /* Fills in `size` bytes of `counters`. Outside ring 0 they are all zero. */

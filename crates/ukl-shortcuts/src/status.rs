@@ -110,6 +110,8 @@ counters! {
     polled,
     /// First writes to anonymous pages that took the short way.
     fast_faults,
+    /// Replies that went from TCP to virtio-net's ring in one step.
+    fast_frames,
 }
 
 /// The counters. They are all zero if the [`mode`] is [`Mode::Linux`].

@@ -17,7 +17,7 @@ DEFINE_PER_CPU(struct ukl_counters, __ukl_cpu_counters);
 		action(overruns); action(batched); action(requests); action(replies); \
 		action(notified); action(predicted); action(fast_reads); \
 		action(fast_sends); action(fast_files); action(polled); \
-		action(fast_faults); \
+		action(fast_faults); action(fast_frames); \
 	} while (0)
 
 /*

@@ -119,7 +119,7 @@ fn a_loop_that_stops_in_a_burst_holds_back_no_reply_and_no_request() {
         take_a_turn(&streams, b'!', CONNECTIONS / 2);
         take_a_turn(&bystander, b'b', 1);
 
-        for name in ["batched", "polled", "predicted", "fast_reads", "fast_sends"] {
+        for name in ["batched", "polled", "predicted", "fast_reads", "fast_sends", "fast_frames"] {
             assert!(guests.counter(name) > 0, "{name}, with a loop that ends by {how}");
         }
     }

@@ -100,6 +100,7 @@ struct ukl_image_file {
  * @fast_files: calls of sendfile() that needed no pipe
  * @polled: frames that a busy thread received itself, with no interrupt
  * @fast_faults: first writes to anonymous pages that took the short way
+ * @fast_frames: replies that went from TCP to virtio-net's ring in one step
  */
 struct ukl_counters {
 	unsigned long full;
@@ -124,6 +125,7 @@ struct ukl_counters {
 	unsigned long fast_files;
 	unsigned long polled;
 	unsigned long fast_faults;
+	unsigned long fast_frames;
 };
 
 /*

@@ -125,6 +125,7 @@ static __always_inline bool send_reply(struct sock *sk, struct sk_buff *reply, s
 	finish_sending(sq, txq, frame->len);
 	close_queue(txq);
 	__ukl_count(replies);
+	__ukl_count(fast_frames);
 	return true;
 }
 

@@ -5,6 +5,8 @@ use anyhow::{Result, ensure};
 use crate::conformance::packets::connection::{Connection, Offer};
 use crate::conformance::packets::rig::Link;
 use crate::conformance::packets::scene::Scene;
+use crate::conformance::packets::words::Output::{Cork, Sendfile, Uncork, Writev};
+use crate::conformance::packets::words::{FilePart, buffers};
 
 /// Fillers that leave virtio-net's ring a few frames short of stopping its queue.
 const NEARLY_A_RING: u32 = 1000;
@@ -20,6 +22,50 @@ fn acknowledge_all(scene: &mut Scene) -> Result<()> {
     let has_all = scene.connections.iter().all(|peer| peer.received == peer.written);
     ensure!(has_all, "a reply has not come");
     scene.send_from_each(0..scene.connections.len(), Connection::ack_all)
+}
+
+pub fn only_a_reply_of_one_segment_goes_in_one_step(scene: &mut Scene) -> Result<()> {
+    let full = scene.family.full_segment();
+    scene.open(Offer::USUAL)?;
+    for (length, frames) in [(1, 1), (39, 1), (full - 1, 1), (full, 1), (full + 1, 0)] {
+        scene.request(36)?;
+        scene.read_exactly(36)?;
+        scene.counted_within("fast_frames", frames..frames + 1, |scene| scene.write(length))?;
+        scene.settle()?;
+    }
+    Ok(())
+}
+
+/// The table of a frame's pieces shares its headroom with the headers, and soon outgrows it.
+pub fn a_reply_of_ever_more_pieces(scene: &mut Scene) -> Result<()> {
+    const PIECE: u32 = 50;
+    scene.open(Offer::USUAL)?;
+    let text = buffers(&[PIECE]);
+    for pieces in 1..=10 {
+        let kinds = [Writev(&text), Sendfile(FilePart::whole(PIECE))];
+        let mut calls = vec![Cork];
+        calls.extend(kinds.into_iter().cycle().take(pieces as usize));
+        calls.push(Uncork);
+        scene.output_all(&calls)?;
+        scene.expect(&format!("guest len={}", pieces * PIECE))?;
+        scene.settle()?;
+    }
+    Ok(())
+}
+
+/// TCP lets go of the reply first, so its frame is the last to hold the data.
+pub fn a_reply_is_acknowledged_before_it_has_left(scene: &mut Scene) -> Result<()> {
+    scene.open(Offer::USUAL)?;
+    scene.set_link(Link::Stalled)?;
+    scene.counted("fast_frames", |scene| scene.reply(100))?;
+    scene.connection().received += 100;
+    scene.acknowledge()?;
+    scene.counted("fast_frames", |scene| scene.reply(200))?;
+    scene.set_link(Link::Up)?;
+    scene.expect("guest seq=30 len=100")?;
+    scene.expect("guest seq=130 len=200")?;
+    scene.settle()?;
+    scene.exchange()
 }
 
 pub fn a_reply_is_not_resent_from_the_ring(scene: &mut Scene) -> Result<()> {

@@ -221,6 +221,9 @@ fn for_virtio() -> Vec<Script> {
             an_ack_comes_between_a_lower_mtu_and_a_reply,
         ],
         device: [
+            only_a_reply_of_one_segment_goes_in_one_step,
+            a_reply_of_ever_more_pieces,
+            a_reply_is_acknowledged_before_it_has_left,
             a_reply_is_not_resent_from_the_ring,
             a_reply_in_the_ring_corks_the_next,
             a_socket_dies_with_its_reply_in_the_ring,
