@@ -12,9 +12,9 @@
 #   tcp/reply.c		net/ipv4/tcp_output.c
 #   tcp/send.c		net/ipv4/tcp_output.c
 #   virtio/ring.c	drivers/virtio/virtio_ring.c
+#   virtio/fast_frame.c	drivers/net/virtio_net.c
 #   virtio/poll.c	drivers/net/virtio_net.c
 #   virtio/receive.c	drivers/net/virtio_net.c
-#   virtio/reply.c	drivers/net/virtio_net.c
 #   virtio/sent.c	drivers/net/virtio_net.c
 #   virtio/transmit.c	drivers/net/virtio_net.c
 

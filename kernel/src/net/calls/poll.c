@@ -23,7 +23,7 @@ static __always_inline bool is_ready_to_send(struct sock *sk)
 	smp_rmb();
 	if (READ_ONCE(sk->sk_shutdown) | READ_ONCE(sk->sk_err) | READ_ONCE(tcp_sk(sk)->urg_data))
 		return false;
-	/* Linux asks for a third of the send buffer, so half is enough. */
+	/* Linux needs a third of the send buffer to be free. Half is cheaper to test. */
 	return skb_queue_empty_lockless(&sk->sk_error_queue) && READ_ONCE(sk->sk_rcvlowat) <= 1 &&
 	       READ_ONCE(sk->sk_wmem_queued) < READ_ONCE(sk->sk_sndbuf) >> 1 &&
 	       has_little_unsent(sk, true);

@@ -119,7 +119,7 @@ static __always_inline enum ukl_miss check_headers(struct napi_struct *napi, str
 }
 
 /*
- * check_headers(), and then for what any driver may have done with @skb. If it passes,
+ * check_headers(), after a look at what any driver may have done with @skb. If it passes,
  * its @headers are now in its head.
  *
  * Context: The caller holds the RCU read lock, in the poll that owns @napi.
@@ -308,12 +308,14 @@ static __always_inline void deliver(struct sk_buff *skb, struct sock *sk, bool i
 }
 
 /*
- * Hands the packet @skb to TCP, if its route leads there. Returns whether it has.
+ * Hands the packet @skb to TCP, if its route leads there. Returns whether it has. Unless
+ * it @may_look_up a route, only the one that its socket remembers will do.
  *
  * Context: The caller holds the RCU read lock, in the poll that owns @napi. @skb has
  * passed the checks. TCP takes the socket's spinlock.
  */
-static __always_inline bool pass_to_tcp(struct napi_struct *napi, struct sk_buff *skb, bool is_v6)
+static __always_inline bool pass_to_tcp(struct napi_struct *napi, struct sk_buff *skb, bool is_v6,
+					bool may_look_up)
 {
 	const unsigned int ip_size = ip_header_size(is_v6);
 	struct dst_entry *known_route, *route;
@@ -328,7 +330,7 @@ static __always_inline bool pass_to_tcp(struct napi_struct *napi, struct sk_buff
 
 	sk = find_connection(skb, is_v6);
 	known_route = sk ? remembered_route(sk, skb, is_v6) : NULL;
-	route = known_route ?: find_route(skb, is_v6);
+	route = !known_route && may_look_up ? find_route(skb, is_v6) : known_route;
 	if (!route) {
 		if (sk)
 			sock_gen_put(sk);
@@ -366,7 +368,7 @@ static __always_inline bool take_packet(struct napi_struct *napi, struct sk_buff
 	if (!headers)
 		return false;
 	reason = check_packet(napi, skb, headers, is_v6);
-	if (!reason && pass_to_tcp(napi, skb, is_v6))
+	if (!reason && pass_to_tcp(napi, skb, is_v6, true))
 		return true;
 	__ukl_miss_input(reason ?: UKL_MISS_ROUTE);
 	return false;
@@ -394,7 +396,8 @@ __flatten bool __ukl_take_request(struct napi_struct *napi, struct sk_buff *skb)
 
 /*
  * Does the work of __ukl_receive_frame() for a frame of one family of IP, which is
- * for this host's address. It counts no miss, since __ukl_take_request() comes next.
+ * for this host's address. It takes only an established connection's. It counts no
+ * miss, since __ukl_take_request() comes next.
  *
  * Context: As for that function.
  */
@@ -409,7 +412,7 @@ static __always_inline bool take_frame(struct napi_struct *napi, struct sk_buff 
 	guard(rcu)();
 	return skb->len >= ip_header_size(is_v6) + sizeof(struct tcphdr) && is_tcp(skb->data, is_v6) &&
 	       !skb_pfmemalloc(skb) && !check_headers(napi, skb, skb->data, is_v6) &&
-	       pass_to_tcp(napi, skb, is_v6);
+	       pass_to_tcp(napi, skb, is_v6, false);
 }
 
 /*

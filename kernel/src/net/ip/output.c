@@ -103,6 +103,7 @@ int __ukl_transmit_by(struct sock *sk, struct sk_buff *skb, struct dst_entry *ro
 		__ukl_miss_output(UKL_MISS_BUSY);
 	else
 		__ukl_count(replies);
+	forget_queue(skb);
 	skb_dst_set_noref(skb, route);
 	return dev_queue_xmit(skb);
 }
@@ -132,6 +133,7 @@ int __ukl_transmit(struct sock *sk, struct sk_buff *skb)
  */
 bool __ukl_transmit_answer(struct sk_buff *skb)
 {
+	const u16 queue = skb_get_queue_mapping(skb);
 	bool is_sent;
 
 	if (!UKL_RINGS || skb->cloned || skb_is_nonlinear(skb) || skb_vlan_tag_present(skb) ||
@@ -143,6 +145,8 @@ bool __ukl_transmit_answer(struct sk_buff *skb)
 	rcu_read_unlock_bh();
 	if (is_sent)
 		__ukl_count(replies);
+	else
+		skb_set_queue_mapping(skb, queue);
 	return is_sent;
 }
 

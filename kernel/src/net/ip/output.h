@@ -11,6 +11,17 @@
 int __ukl_transmit_by(struct sock *sk, struct sk_buff *skb, struct dst_entry *route);
 
 /*
+ * Undoes the choice of a transmit queue for @skb, which the fast path has not sent. The
+ * next choice would take that queue for one that @skb had been received on.
+ *
+ * Context: Any context. The caller owns @skb.
+ */
+static __always_inline void forget_queue(struct sk_buff *skb)
+{
+	skb_set_queue_mapping(skb, 0);
+}
+
+/*
  * Whether the packets of @sk are IPv6. An IPv6 socket's may be IPv4.
  *
  * Context: The caller holds the socket's lock.

@@ -72,7 +72,8 @@ static __always_inline enum ukl_miss check_length(struct sock *sk, unsigned int 
  * Returns the clone of @skb that goes to the device. As on Linux, it lives in
  * the room beside @skb, and counts against the socket until it has left.
  *
- * It is *bare*: it has what picking a queue and freeing it need, and no more.
+ * It is *bare*: it has what picking a queue and freeing it need, and no more. Its
+ * data and tail are left over from earlier, and must not be read.
  *
  * Context: The caller holds the socket's lock. @skb has never been cloned.
  */
@@ -151,6 +152,7 @@ static noinline int transmit_as_segment(struct sock *sk, struct sk_buff *skb, st
 	shinfo->gso_type = sk->sk_gso_type;
 	shinfo->gso_segs = tcp_skb_pcount(skb);
 	shinfo->gso_size = tcp_skb_mss(skb);
+	forget_queue(frame);
 	frame->alloc_cpu = skb->alloc_cpu;
 	frame->data = skb->data;
 	frame->tail = skb->tail;

@@ -28,7 +28,7 @@ void __ukl_virtio_watch_socket(const struct sock *sk);
 /* transmit.c */
 bool __ukl_virtio_transmit(struct sk_buff *skb);
 
-/* reply.c */
+/* fast_frame.c */
 bool __ukl_virtio_send_reply(struct sock *sk, struct sk_buff *reply, struct dst_entry *route);
 
 /* poll.c */

@@ -18,6 +18,20 @@
 	(sizeof(struct virtio_net_hdr_mrg_rxbuf) + ETH_HLEN + ip_header_size(is_v6))
 
 /*
+ * Whether the rings of @vi are of the kind that open_queue() may accept for a table. If
+ * not, no headers need be written to find that out.
+ *
+ * Context: Any context.
+ */
+static __always_inline bool has_plain_rings(const struct virtnet_info *vi)
+{
+	const u64 wanted = BIT_ULL(VIRTIO_RING_F_INDIRECT_DESC);
+	const u64 unwanted = BIT_ULL(VIRTIO_F_RING_PACKED) | BIT_ULL(VIRTIO_F_ACCESS_PLATFORM);
+
+	return (vi->vdev->features & (wanted | unwanted)) == wanted;
+}
+
+/*
  * Whether @dev can take the data of @reply as it is, with @headers bytes before it.
  *
  * Context: The caller holds the socket's lock.
@@ -26,8 +40,9 @@ static __always_inline bool is_plain_reply(struct net_device *dev, struct sk_buf
 					   unsigned int headers)
 {
 	const struct skb_shared_info *shinfo = skb_shinfo(reply);
+	const struct virtnet_info *vi = netdev_priv(dev);
 
-	if (!takes_joined_header(netdev_priv(dev)) ||
+	if (!has_plain_rings(vi) || !takes_joined_header(vi) ||
 	    skb_headroom(reply) < table_size(shinfo->nr_frags) + headers)
 		return false;
 	/* A file's page could change after we had summed it. */
@@ -87,8 +102,8 @@ static __always_inline void write_offloads(struct virtio_net_hdr_mrg_rxbuf *head
  *
  * Context: As for that function, with the RCU read lock held.
  */
-static __always_inline bool send_reply(struct sock *sk, struct sk_buff *reply, struct dst_entry *route,
-				       bool is_v6)
+static __always_inline bool send_fast_frame(struct sock *sk, struct sk_buff *reply,
+					    struct dst_entry *route, bool is_v6)
 {
 	struct sk_buff *frame = &container_of(reply, struct sk_buff_fclones, skb1)->skb2;
 	const unsigned int tcp_size = tcp_sk(sk)->tcp_header_len;
@@ -143,6 +158,6 @@ bool __ukl_virtio_send_reply(struct sock *sk, struct sk_buff *reply, struct dst_
 {
 	guard(rcu)();
 	if (sends_ipv6(sk))
-		return send_reply(sk, reply, route, true);
-	return send_reply(sk, reply, route, false);
+		return send_fast_frame(sk, reply, route, true);
+	return send_fast_frame(sk, reply, route, false);
 }
