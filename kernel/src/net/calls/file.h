@@ -6,6 +6,7 @@
 #include <linux/fdtable.h>
 #include <linux/file.h>
 #include <linux/fsnotify.h>
+#include <linux/nospec.h>
 #include <linux/sched/xacct.h>
 #include <linux/security.h>
 
@@ -19,16 +20,22 @@
 static __always_inline struct fd look_up_fd(unsigned int fd)
 {
 	struct files_struct *files = current->files;
+	struct file __rcu **slot;
+	struct fdtable *table;
 	struct file *file;
 
 	if (atomic_read_acquire(&files->count) == 1)
 		return BORROWED_FD(files_lookup_fd_raw(files, fd));
 
 	guard(rcu)();
-	file = files_lookup_fd_raw(files, fd);
+	table = rcu_dereference(files->fdt);
+	if (unlikely(fd >= table->max_fds))
+		return EMPTY_FD;
+	slot = &table->fd[array_index_nospec(fd, table->max_fds)];
+	file = rcu_dereference(*slot);
 	if (likely(file && atomic_long_inc_not_zero(&file->f_count))) {
 		/* Until we had a reference, its memory could have become another file's. */
-		if (likely(file == files_lookup_fd_raw(files, fd)))
+		if (likely(file == rcu_access_pointer(*slot) && table == rcu_access_pointer(files->fdt)))
 			return CLONED_FD(file);
 		fput(file);
 	}

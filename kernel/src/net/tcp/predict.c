@@ -164,6 +164,22 @@ static __always_inline void retire_reply(struct sock *sk, struct sk_buff *reply)
 }
 
 /*
+ * Tells RACK, which detects loss by time, that the bytes before @end have been delivered
+ * in @rtt_us. They were sent only once, at @sent_us.
+ *
+ * Context: The caller holds the socket's spinlock.
+ */
+static __always_inline void tell_rack(struct tcp_sock *tp, u32 end, u64 sent_us, u32 rtt_us)
+{
+	if (likely(tcp_skb_sent_after(sent_us, tp->rack.mstamp, end, tp->rack.end_seq))) {
+		tp->rack.end_seq = end;
+		tp->rack.mstamp = sent_us;
+	}
+	tp->rack.rtt_us = rtt_us;
+	tp->rack.advanced = true;
+}
+
+/*
  * Books the time for which the connection has had data to send, now that it has none.
  *
  * Context: The caller holds the socket's spinlock.
@@ -213,7 +229,7 @@ static __always_inline void acknowledge_reply(struct sock *sk, const struct sk_b
 	/* Nothing is in flight any more. */
 	if (tcp_is_sack(tp)) {
 		tcp_count_delivered(tp, packets, false);
-		tcp_rack_advance(tp, 0, end, sent_us);
+		tell_rack(tp, end, sent_us, rtt_us);
 	}
 	tp->packets_out = 0;
 	inet_csk_clear_xmit_timer(sk, ICSK_TIME_RETRANS);

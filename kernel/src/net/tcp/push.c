@@ -108,13 +108,47 @@ static __always_inline struct sk_buff *clone_reply(struct sock *sk, struct sk_bu
 }
 
 /*
+ * tcp_select_window(), kept out of push_reply(), which inlines all else.
+ *
+ * Context: The caller holds the socket's lock.
+ */
+static noinline u16 select_any_window(struct sock *sk)
+{
+	return tcp_select_window(sk);
+}
+
+/*
+ * tcp_select_window(), with a short way for a socket that has read all it has received,
+ * and whose window is scaled and open. That window is all the buffer or the threshold
+ * allows, and no less than the peer has been promised.
+ *
+ * Context: The caller holds the socket's lock.
+ */
+static __always_inline u16 announce_window(struct sock *sk)
+{
+	struct tcp_sock *tp = tcp_sk(sk);
+	const unsigned int scale = tp->rx_opt.rcv_wscale;
+	const u32 allowed = min_t(u32, tcp_full_space(sk), tp->rcv_ssthresh);
+
+	if (unlikely(atomic_read(&sk->sk_rmem_alloc) || READ_ONCE(sk->sk_backlog.len) || !scale ||
+		     !allowed || !tp->rcv_wnd || !tp->window_clamp ||
+		     inet_csk(sk)->icsk_ack.pending & ICSK_ACK_NOMEM ||
+		     READ_ONCE(sock_net(sk)->ipv4.sysctl_tcp_shrink_window)))
+		return select_any_window(sk);
+
+	tp->rcv_wnd = round_up(max(allowed, tcp_receive_window(tp)), 1U << scale);
+	tp->rcv_wup = tp->rcv_nxt;
+	return min_t(u32, tp->rcv_wnd >> scale, U16_MAX);
+}
+
+/*
  * Writes the TCP header for @skb before its data, but for the checksum.
  *
  * Context: The caller holds the socket's lock.
  */
 static __always_inline void write_tcp_header(struct sock *sk, struct sk_buff *skb)
 {
-	const u16 window = tcp_select_window(sk);
+	const u16 window = announce_window(sk);
 	struct tcp_sock *tp = tcp_sk(sk);
 	struct tcphdr *th = (void *)skb->data - tp->tcp_header_len;
 	__be32 *options = (void *)(th + 1);

@@ -125,7 +125,8 @@ static __always_inline void retire_request(struct sock *sk, struct sk_buff *skb)
 		napi_consume_skb(skb, 1);
 		return;
 	}
-	sock_rfree(skb);
+	atomic_sub(skb->truesize, &sk->sk_rmem_alloc);
+	sk_mem_uncharge(sk, skb->truesize);
 	skb->destructor = NULL;
 	skb->sk = NULL;
 	keep_spare(UKL_SPARE_PACKET, skb);

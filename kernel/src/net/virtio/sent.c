@@ -41,6 +41,27 @@ static void watch_ring(struct send_queue *sq, struct netdev_queue *txq)
 }
 
 /*
+ * tcp_wfree(), which is needed only if the socket of @frame is waiting for frames to leave.
+ *
+ * Context: Softirqs are off.
+ */
+static __always_inline void uncharge_frame(struct sk_buff *frame)
+{
+	struct sock *sk = frame->sk;
+
+	/* The byte that is left keeps the socket alive. */
+	atomic_sub(frame->truesize - 1, &sk->sk_wmem_alloc.refs);
+	/* A sender sets its flag and then reads that count, so one of us sees the other. */
+	smp_mb__after_atomic();
+	if (unlikely(test_bit(TSQ_THROTTLED, &sk->sk_tsq_flags))) {
+		frame->truesize = 1;
+		tcp_wfree(frame);
+	} else {
+		sk_free(sk);
+	}
+}
+
+/*
  * napi_consume_skb(), with a short way for the usual frame: a clone of a segment that
  * TCP still has, which needs only to give up its shares.
  *
@@ -62,7 +83,7 @@ static __always_inline void free_frame(struct sk_buff *frame)
 		napi_consume_skb(frame, NAPI_POLL_WEIGHT);
 		return;
 	}
-	tcp_wfree(frame);
+	uncharge_frame(frame);
 	if (unlikely(refcount_dec_and_test(&pair->fclone_ref)))
 		kmem_cache_free(net_hotdata.skbuff_fclone_cache, pair);
 }

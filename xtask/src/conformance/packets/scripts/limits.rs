@@ -64,6 +64,25 @@ pub fn the_guests_window_closes(scene: &mut Scene) -> Result<()> {
     scene.exchange()
 }
 
+/// Each reply finds all read. Its window must follow the limits, but take back no promise.
+pub fn the_limits_of_the_guests_window_change(scene: &mut Scene) -> Result<()> {
+    let buffer = (libc::SOL_SOCKET, libc::SO_RCVBUF);
+    let clamp = (libc::IPPROTO_TCP, libc::TCP_WINDOW_CLAMP);
+    scene.open(Offer::USUAL)?;
+    for ((level, name), bytes) in
+        [(buffer, 1), (buffer, 20_001), (buffer, 200_000), (clamp, 3001), (clamp, 1_000_000)]
+    {
+        scene.set_option(level, name, bytes)?;
+        for _ in 0..20 {
+            scene.request(1000)?;
+            scene.read_exactly(1000)?;
+            scene.counted("fast_sends", |scene| scene.reply(10))?;
+        }
+        scene.settle()?;
+    }
+    Ok(())
+}
+
 /// Each read gives room back, and each reply must offer it.
 pub fn the_guests_window_grows(scene: &mut Scene) -> Result<()> {
     scene.open(Offer::USUAL)?;

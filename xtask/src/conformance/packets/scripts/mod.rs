@@ -167,6 +167,7 @@ fn for_any_card() -> Vec<Script> {
             replies_at_the_windows_edge,
             the_window_shrinks_under_a_reply,
             the_guests_window_closes,
+            the_limits_of_the_guests_window_change,
             the_guests_window_grows,
             a_full_send_buffer,
             no_timestamps,
