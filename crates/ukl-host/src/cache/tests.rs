@@ -1,4 +1,5 @@
 use std::sync::atomic::Ordering;
+use std::sync::mpsc;
 
 use super::*;
 use crate::Silent;
@@ -140,23 +141,37 @@ fn an_export_leaves_out_what_is_trimmed_while_it_runs() {
     assert_eq!(open("target").import(&every_host(), &file).unwrap(), 1);
 }
 
+/// Reports each wait for another build.
+struct Waits(mpsc::Sender<()>);
+
+impl Progress for Waits {
+    fn event(&self, event: Event) {
+        if matches!(event, Event::Note(note) if note.starts_with("Waiting")) {
+            self.0.send(()).unwrap();
+        }
+    }
+}
+
 #[test]
-fn an_import_and_a_build_of_the_same_entry_both_succeed() {
+fn an_import_waits_for_a_build_of_the_same_entry_and_keeps_its_result() {
     let dir = tempfile::tempdir().unwrap();
     let open = |name| Cache::open_at(&dir.path().join(name), &Silent).unwrap();
     let (source, file) = (open("source"), dir.path().join("file"));
     add(&source, "any", "a");
     source.export(&every_host(), &file).unwrap();
 
+    let (sender, waits) = mpsc::channel();
+    let progress = Waits(sender);
+    let importer = Cache::open_at(&dir.path().join("target"), &progress).unwrap();
     thread::scope(|scope| {
         let mut import = None;
         let make = |_: &Job, out: &Path| {
-            import = Some(scope.spawn(|| open("target").import(&every_host(), &file)));
-            thread::sleep(Duration::from_millis(500));
+            import = Some(scope.spawn(|| importer.import(&every_host(), &file)));
+            waits.recv_timeout(Duration::from_secs(60))?;
             files::write(&out.join("file"), "built")
         };
         let entry = open("target").entry("any", Key::default().with("a"), "test", make).unwrap();
-        import.unwrap().join().unwrap().unwrap();
+        assert_eq!(import.unwrap().join().unwrap().unwrap(), 0);
         assert_eq!(files::read_text(&entry.join("file")).unwrap(), "built");
     });
 }

@@ -97,39 +97,44 @@ impl Cache<'_> {
         ensure!(contents["version"] == VERSION, "it is from a newer release of ukl");
         let Contents { system, entries, .. } = serde_json::from_value(contents)?;
 
-        let mut moves = Vec::new();
-        let mut has_other_packages = false;
+        let mut offers = Vec::new();
         for (kind, digests) in &entries {
+            let is_package = portable.kinds_of_system.contains(&kind.as_str());
             let is_for_us = portable.kinds.contains(&kind.as_str())
-                || (portable.kinds_of_system.contains(&kind.as_str()) && system == portable.system);
+                || (is_package && system == portable.system);
             for (name, expected) in digests.iter().filter(|_| is_for_us) {
-                let is_plain =
-                    name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
                 let source = unpacked.path().join(kind).join(name);
-                ensure!(is_plain && digest(&source)? == *expected, "{name} is damaged");
-                let entry = self.entries_of(kind).join(name);
-                if !self.hold(&entry)? {
-                    moves.push((name, source, entry));
-                } else if portable.kinds_of_system.contains(&kind.as_str()) {
-                    has_other_packages |= digest(&entry)? != *expected;
-                }
+                let is_whole = is_entry_name(name, kind) && digest(&source)? == *expected;
+                ensure!(is_whole, "{name} is damaged");
+                offers.push((kind, name, source, is_package.then_some(expected)));
             }
         }
 
+        let mut count = 0;
+        let mut has_other_packages = false;
+        for (kind, name, source, package_digest) in offers {
+            let entry = self.entries_of(kind).join(name);
+            // A build may be making it.
+            let _lock = self.lock(name, "Importing")?;
+            if !self.hold(&entry)? {
+                self.admit(&source, &entry)?;
+                self.note_use(&entry)?;
+                self.additions.fetch_add(1, Relaxed);
+                count += 1;
+            } else if let Some(expected) = package_digest {
+                has_other_packages |= digest(&entry)? != *expected;
+            }
+        }
         if has_other_packages {
             self.progress.event(Event::Note(OTHER_PACKAGES));
         }
-        self.additions.fetch_add(moves.len(), Relaxed);
-        for (name, source, entry) in &moves {
-            let _lock = self.lock(name, "Importing")?;
-            // A build may have made it meanwhile.
-            if !entry.exists() {
-                self.admit(source, entry)?;
-            }
-            self.note_use(entry)?;
-        }
-        Ok(moves.len())
+        Ok(count)
     }
+}
+
+fn is_entry_name(name: &str, kind: &str) -> bool {
+    let key = name.strip_prefix(kind).and_then(|rest| rest.strip_prefix('-'));
+    key.is_some_and(|key| key.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
 fn digest(entry: &Path) -> Result<String> {
