@@ -396,8 +396,8 @@ __flatten bool __ukl_take_request(struct napi_struct *napi, struct sk_buff *skb)
 
 /*
  * Does the work of __ukl_receive_frame() for a frame of one family of IP, which is
- * for this host's address. It takes only an established connection's. It counts no
- * miss, since __ukl_take_request() comes next.
+ * for this host's address. It takes only one whose socket remembers its route. It
+ * counts no miss, since __ukl_take_request() comes next.
  *
  * Context: As for that function.
  */

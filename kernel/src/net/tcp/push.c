@@ -131,7 +131,7 @@ static __always_inline u16 announce_window(struct sock *sk)
 	const u32 allowed = min_t(u32, tcp_full_space(sk), tp->rcv_ssthresh);
 
 	if (unlikely(atomic_read(&sk->sk_rmem_alloc) || READ_ONCE(sk->sk_backlog.len) || !scale ||
-		     !allowed || !tp->rcv_wnd || !tp->window_clamp ||
+		     !allowed || !tp->rcv_wnd || (int)tp->window_clamp <= 0 ||
 		     inet_csk(sk)->icsk_ack.pending & ICSK_ACK_NOMEM ||
 		     READ_ONCE(sock_net(sk)->ipv4.sysctl_tcp_shrink_window)))
 		return select_any_window(sk);

@@ -69,9 +69,14 @@ pub fn the_limits_of_the_guests_window_change(scene: &mut Scene) -> Result<()> {
     let buffer = (libc::SOL_SOCKET, libc::SO_RCVBUF);
     let clamp = (libc::IPPROTO_TCP, libc::TCP_WINDOW_CLAMP);
     scene.open(Offer::USUAL)?;
-    for ((level, name), bytes) in
-        [(buffer, 1), (buffer, 20_001), (buffer, 200_000), (clamp, 3001), (clamp, 1_000_000)]
-    {
+    for ((level, name), bytes) in [
+        (buffer, 1),
+        (buffer, 20_001),
+        (buffer, 200_000),
+        (clamp, 3001),
+        (clamp, 1_000_000),
+        (clamp, -1),
+    ] {
         scene.set_option(level, name, bytes)?;
         for _ in 0..20 {
             scene.request(1000)?;
