@@ -2,8 +2,8 @@
 /*
  * The IP and Ethernet headers of a connection's segment, when they are plain ones.
  *
- * They are written before the segment, and no field of its skb changes. Until
- * count_sent(), nothing else does either.
+ * Writing them changes only the room before the segment, so a caller can still give up
+ * until count_sent().
  */
 #ifndef _X86_UKL_HEADERS_H
 #define _X86_UKL_HEADERS_H
@@ -195,7 +195,7 @@ static __always_inline void write_headers(struct sock *sk, struct dst_entry *rou
 
 /*
  * Counts @segment, which has its headers and is sure to leave by @route. Over IPv4, that
- * uses up its packets' numbers.
+ * uses up its packets' IP ids.
  *
  * Context: The caller holds the socket's lock and the RCU read lock, with
  * softirqs off.

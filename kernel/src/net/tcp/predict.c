@@ -97,9 +97,10 @@ static __always_inline struct sk_buff *only_reply(struct sock *sk)
 		return NULL;
 	/* TLS on a device, MPTCP and BBR watch each acknowledgement. */
 	if (rcu_access_pointer(tp->fastopen_rsk) || icsk->icsk_ulp_ops ||
-	    icsk->icsk_ca_ops->cong_control || !TCP_SKB_CB(reply)->tx.delivered_mstamp)
+	    icsk->icsk_ca_ops->cong_control)
 		return NULL;
-	return reply;
+	/* end_measurement() needs the marks that it got when it was sent. */
+	return TCP_SKB_CB(reply)->tx.delivered_mstamp ? reply : NULL;
 }
 
 /*
@@ -164,8 +165,8 @@ static __always_inline void retire_reply(struct sock *sk, struct sk_buff *reply)
 }
 
 /*
- * Tells RACK, which detects loss by time, that the bytes before @end have been delivered
- * in @rtt_us. They were sent only once, at @sent_us.
+ * Stands in for tcp_rack_advance(). It tells RACK, which detects loss by time, that the bytes
+ * before @end have been delivered in @rtt_us. They were sent only once, at @sent_us.
  *
  * Context: The caller holds the socket's spinlock.
  */
@@ -180,7 +181,8 @@ static __always_inline void tell_rack(struct tcp_sock *tp, u32 end, u64 sent_us,
 }
 
 /*
- * Books the time for which the connection has had data to send, now that it has none.
+ * Stands in for tcp_chrono_stop(): books the time for which the connection has had data
+ * to send, now that it has none.
  *
  * Context: The caller holds the socket's spinlock.
  */
@@ -247,7 +249,7 @@ static __always_inline void acknowledge_reply(struct sock *sk, const struct sk_b
 	if (unlikely(tp->rack.dsack_seen || tp->rack.reo_wnd_steps != 1))
 		tcp_rack_update_reo_wnd(sk, &(struct rate_sample) { .prior_delivered = delivered_before });
 
-	/* So does the congestion control. */
+	/* The congestion control learns from it too. */
 	if (icsk->icsk_ca_ops->pkts_acked)
 		icsk->icsk_ca_ops->pkts_acked(sk, &(struct ack_sample) {
 			.pkts_acked = packets,

@@ -9,8 +9,8 @@
 #include <net/tcp.h>
 
 /*
- * Notes whether the application, and not the network, limits a connection that has
- * nothing in flight and has lost nothing.
+ * Stands in for tcp_rate_check_app_limited(), on a connection that has nothing in flight
+ * and has lost nothing. It notes whether the application, and not the network, limits it.
  *
  * Context: The caller holds the socket's lock, and is about to add to its data.
  */
@@ -24,7 +24,7 @@ static __always_inline void note_idle_sender(struct sock *sk)
 }
 
 /*
- * Starts a measurement with @reply, which has left at this moment on TCP's clock.
+ * Stands in for tcp_rate_skb_sent(): starts a measurement with @reply, which has just left.
  *
  * Context: The caller holds the socket's lock. Nothing else is in flight.
  */
@@ -44,8 +44,9 @@ static __always_inline void begin_measurement(struct tcp_sock *tp, struct sk_buf
 }
 
 /*
- * Ends the measurement of @reply, which left at @sent_us and has just been delivered.
- * It was sent once, and nothing else is in flight.
+ * Stands in for tcp_rate_skb_delivered() and tcp_rate_gen(): ends the measurement of
+ * @reply, which has just been delivered. It was sent once, at @sent_us, and nothing else
+ * is in flight.
  *
  * Context: The caller holds the socket's lock. It has counted the delivery, and has
  * updated the least round-trip time.

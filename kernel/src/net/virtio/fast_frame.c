@@ -18,8 +18,8 @@
 	(sizeof(struct virtio_net_hdr_mrg_rxbuf) + ETH_HLEN + ip_header_size(is_v6))
 
 /*
- * Whether the rings of @vi are of the kind that open_queue() may accept for a table. If
- * not, no headers need be written to find that out.
+ * Whether the rings of @vi are of the kind that open_queue() may accept for a table of
+ * indirect descriptors. If not, no headers need be written to find that out.
  *
  * Context: Any context.
  */

@@ -5,7 +5,7 @@
  * Each skb, and each buffer, is just what the driver would have made. TCP works
  * its window out from their sizes. XDP cannot be in use, because it needs BPF.
  *
- * This file is included at the end of drivers/net/virtio_net.c, after transmit.c.
+ * This file is included at the end of drivers/net/virtio_net.c.
  */
 #include "../ip/ip.h"
 #include "../spares.h"
