@@ -158,8 +158,8 @@ static __always_inline void retire_reply(struct sock *sk, struct sk_buff *reply)
 	sk_wmem_queued_add(sk, -reply->truesize);
 	sk_mem_uncharge(sk, reply->truesize);
 	shinfo = skb_shinfo(reply);
-	for (skb_frag_t *frag = shinfo->frags + shinfo->nr_frags; frag != shinfo->frags;)
-		__skb_frag_unref(--frag, false);
+	for (unsigned int i = 0; i < shinfo->nr_frags; i++)
+		__skb_frag_unref(&shinfo->frags[i], false);
 	shinfo->nr_frags = 0;
 	keep_spare(UKL_SPARE_SEGMENT, reply);
 }

@@ -118,6 +118,31 @@ static noinline u16 select_any_window(struct sock *sk)
 }
 
 /*
+ * Whether received data takes up any of the buffer of @sk.
+ *
+ * Context: The caller holds the socket's lock.
+ */
+static __always_inline bool holds_received_data(const struct sock *sk)
+{
+	return atomic_read(&sk->sk_rmem_alloc) || READ_ONCE(sk->sk_backlog.len);
+}
+
+/*
+ * Whether the window of @sk is closed, or Linux could narrow it although its buffer is empty.
+ *
+ * Context: The caller holds the socket's lock.
+ */
+static __always_inline bool may_close_window(const struct sock *sk)
+{
+	const struct tcp_sock *tp = tcp_sk(sk);
+
+	/* Linux reads the clamp as signed. */
+	return !tp->rcv_wnd || (int)tp->window_clamp <= 0 ||
+	       inet_csk(sk)->icsk_ack.pending & ICSK_ACK_NOMEM ||
+	       READ_ONCE(sock_net(sk)->ipv4.sysctl_tcp_shrink_window);
+}
+
+/*
  * tcp_select_window(), with a short way for a socket that has read all it has received,
  * and whose window is scaled and open. That window is all the buffer or the threshold
  * allows, and no less than the peer has been promised.
@@ -130,10 +155,7 @@ static __always_inline u16 announce_window(struct sock *sk)
 	const unsigned int scale = tp->rx_opt.rcv_wscale;
 	const u32 allowed = min_t(u32, tcp_full_space(sk), tp->rcv_ssthresh);
 
-	if (unlikely(atomic_read(&sk->sk_rmem_alloc) || READ_ONCE(sk->sk_backlog.len) || !scale ||
-		     !allowed || !tp->rcv_wnd || (int)tp->window_clamp <= 0 ||
-		     inet_csk(sk)->icsk_ack.pending & ICSK_ACK_NOMEM ||
-		     READ_ONCE(sock_net(sk)->ipv4.sysctl_tcp_shrink_window)))
+	if (unlikely(holds_received_data(sk) || !scale || !allowed || may_close_window(sk)))
 		return select_any_window(sk);
 
 	tp->rcv_wnd = round_up(max(allowed, tcp_receive_window(tp)), 1U << scale);
