@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
@@ -39,6 +39,16 @@ struct Contents {
     system: String,
     /// Each entry's SHA-256, by its kind and then its name.
     entries: BTreeMap<String, BTreeMap<String, String>>,
+}
+
+/// An entry of an archive that has been unpacked and found whole.
+struct Offer<'a> {
+    kind: &'a str,
+    name: &'a str,
+    source: PathBuf,
+    digest: &'a str,
+    /// Whether it is from the host's distribution, and so may differ under the same name.
+    is_package: bool,
 }
 
 impl Cache<'_> {
@@ -106,23 +116,23 @@ impl Cache<'_> {
                 let source = unpacked.path().join(kind).join(name);
                 let is_whole = is_entry_name(name, kind) && digest(&source)? == *expected;
                 ensure!(is_whole, "{name} is damaged");
-                offers.push((kind, name, source, is_package.then_some(expected)));
+                offers.push(Offer { kind, name, source, digest: expected, is_package });
             }
         }
 
         let mut count = 0;
         let mut has_other_packages = false;
-        for (kind, name, source, package_digest) in offers {
-            let entry = self.entries_of(kind).join(name);
+        for offer in offers {
+            let entry = self.entries_of(offer.kind).join(offer.name);
             // A build may be making it.
-            let _lock = self.lock(name, "Importing")?;
+            let _lock = self.lock(offer.name, "Importing")?;
             if !self.hold(&entry)? {
-                self.admit(&source, &entry)?;
+                self.admit(&offer.source, &entry)?;
                 self.note_use(&entry)?;
                 self.additions.fetch_add(1, Relaxed);
                 count += 1;
-            } else if let Some(expected) = package_digest {
-                has_other_packages |= digest(&entry)? != *expected;
+            } else if offer.is_package {
+                has_other_packages |= digest(&entry)? != offer.digest;
             }
         }
         if has_other_packages {
